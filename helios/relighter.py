@@ -7,17 +7,17 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import tee
+from itertools import chain
 from pathlib import Path
 from threading import Lock
-from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
 import numpy as np
 from PIL import Image
 
 from helios.core.errors import HeliosError
 from helios.core.files import hash_file
-from helios.media.images import load_image
+from helios.media.inputs import list_image_files, load_paths, restore_kept_pixels, to_keep_mask
 from helios.methods.helios.variation import ReferenceLight, build_variation, read_descriptor_offsets
 from helios.models.directory import DESCRIPTORS_NAME, WEIGHTS_NAME, resolve_model_directory
 from helios.runtime.arguments import (
@@ -30,6 +30,16 @@ from helios.runtime.arguments import (
     count_images,
 )
 from helios.runtime.graph_backend import load_graph_backend, to_uint8_batch
+from helios.runtime.signatures import (
+    BOOLEAN,
+    IMAGES,
+    INTEGER,
+    NUMBER,
+    ArgumentType,
+    check_arguments,
+    is_image_input,
+    is_numeric,
+)
 
 if TYPE_CHECKING:
     import torch
@@ -39,6 +49,8 @@ if TYPE_CHECKING:
     from helios.runtime.torch_backend import TorchBackend
 
 Images = TypeVar("Images", bound="Image.Image | np.ndarray | torch.Tensor | list | tuple")
+
+type ImagePath = str | os.PathLike[str]
 
 _torch_load_lock = Lock()  # loading forks and restores torch's global generator
 
@@ -53,9 +65,11 @@ class RelightOptions(TypedDict, total=False):
         variety: From 0, the default, for the typical light, to 1, for that of a training frame that `seed` and
             `sequence` select. None is 1 if the model supports it, and otherwise 0.
         sequence: One name, or one for each image. Images with the same name share the draws of `variety` and `camera`.
-        reference: A day or night image whose light replaces that of its time of day: an image, a path, or the result
-            of `Relighter.measure_light`.
+        reference: An image whose light the requested time of day takes: an image, a path, or the result of
+            `Relighter.measure_light`. From a directory, `seed` and `sequence` select one image.
         camera: A camera model to apply to the result, or true for the default one.
+        keep: A mask of the upright image's size, white where nothing may change: a path, a PIL image, or an array or
+            tensor (H, W).
     """
 
     lights: float
@@ -65,6 +79,44 @@ class RelightOptions(TypedDict, total=False):
     sequence: Sequences
     reference: Any
     camera: LowLightCamera | bool | None
+    keep: Any
+
+
+def is_single_image(value: Any) -> bool:
+    return is_image_input(value) and not isinstance(value, list | tuple)
+
+
+def is_camera(value: Any) -> bool:
+    from helios.camera import LowLightCamera
+
+    return isinstance(value, LowLightCamera) or BOOLEAN.accepts(value)
+
+
+REFERENCE = ArgumentType(
+    "one image, a path or the result of measure_light",
+    lambda value: isinstance(value, ReferenceLight) or is_single_image(value),
+)
+ARGUMENT_TYPES = {
+    "model": ArgumentType("a name or a path", lambda value: isinstance(value, str | os.PathLike)),
+    "device": ArgumentType(
+        "a name or a torch.device", lambda value: isinstance(value, str | int) or hasattr(value, "type")
+    ).allow_none(),
+    "image": IMAGES,
+    "sun": ArgumentType("a number of degrees, or one for each image", is_numeric),
+    "altitudes": ArgumentType(
+        "an iterable of degrees",
+        lambda value: np.iterable(value) and (is_numeric(value) or not isinstance(value, str | list | tuple)),
+    ),
+    "steps": INTEGER.allow_none(),
+    "seed": INTEGER,
+    "lights": NUMBER,
+    "headlamps": BOOLEAN,
+    "albedo": IMAGES.allow_none(),
+    "variety": NUMBER.allow_none(),
+    "reference": REFERENCE.allow_none(),
+    "camera": ArgumentType("True, False or a LowLightCamera", is_camera).allow_none(),
+    "keep": ArgumentType("a path, a PIL image, an array or a tensor", is_single_image).allow_none(),
+}
 
 
 def has_gpu_driver() -> bool:
@@ -95,8 +147,10 @@ class Relighter:
 
     An image is a PIL image, an RGB array (H, W, 3) or an RGB tensor (3, H, W); arrays and tensors
     are uint8, uint16 or floats in 0..1, and may have a leading batch dimension. A list is a batch too.
+    A path is read as a PIL image.
     """
 
+    @check_arguments(ARGUMENT_TYPES)
     def __init__(self, model: str | Path = "bundled", device: str | torch.device | None = None) -> None:
         self.device_name, self.directory = resolve_device_name(device), resolve_model_directory(model)
         self.graph_backend = load_graph_backend(self.directory) if self.device_name == "cpu" else None
@@ -106,6 +160,7 @@ class Relighter:
         raise_mmap_threshold()
 
     @classmethod
+    @check_arguments(ARGUMENT_TYPES)
     def from_pretrained(cls, model: str | Path, device: str | torch.device | None = None) -> Self:
         """Load a training run, a model directory or a Hugging Face repository."""
         return cls(model, device)
@@ -149,20 +204,41 @@ class Relighter:
             raise HeliosError(f"variety={variety:g} needs {DESCRIPTORS_NAME}, which {self.directory} lacks")
         return float(variety)
 
+    @check_arguments({"reference": REFERENCE})
     def measure_light(self, reference: Any) -> ReferenceLight:
-        """Return the light of one day or night image, or of an image file, for repeated use as `reference`."""
+        """Return the light of an image, an image file or a directory of images, for repeated use as `reference`."""
         if isinstance(reference, ReferenceLight):
             return reference
-        image = load_image(Path(reference)).oriented_rgb if isinstance(reference, str | os.PathLike) else reference
-        if count_images(image) != 1 or isinstance(image, list | tuple):
-            raise HeliosError(f"reference must be one image, not a batch of {count_images(image)}")
-        if self.graph_backend and (batch := to_uint8_batch(image)):
-            return ReferenceLight(tuple(self.graph_backend.measure_descriptor(batch[0][0])))
-        return ReferenceLight(tuple(self.load_torch_backend().measure_descriptor(image)))
+        if count_images(reference) != 1:
+            raise HeliosError(f"reference must be one image, not a batch of {count_images(reference)}")
+        images = list_image_files(Path(reference)) if isinstance(reference, str | os.PathLike) else [reference]
+        return ReferenceLight(tuple(value for image in images for value in self.measure_descriptor(load_paths(image))))
 
+    def measure_descriptor(self, image: Any) -> list[float]:
+        """Return the illumination descriptor of one image."""
+        if self.graph_backend and (batch := to_uint8_batch(image)):
+            return self.graph_backend.measure_descriptor(batch[0][0])
+        return self.load_torch_backend().measure_descriptor(image)
+
+    @overload
     def __call__(
-        self, image: Images, sun: Altitudes, steps: int | None = None, seed: int = 0, **options: Unpack[RelightOptions]
-    ) -> Images:
+        self,
+        image: ImagePath,
+        sun: Altitudes,
+        steps: int | None = ...,
+        seed: int = ...,
+        **options: Unpack[RelightOptions],
+    ) -> Image.Image: ...
+
+    @overload
+    def __call__(
+        self, image: Images, sun: Altitudes, steps: int | None = ..., seed: int = ..., **options: Unpack[RelightOptions]
+    ) -> Images: ...
+
+    @check_arguments(ARGUMENT_TYPES, RelightOptions.__optional_keys__)
+    def __call__(
+        self, image: Any, sun: Altitudes, steps: int | None = None, seed: int = 0, **options: Unpack[RelightOptions]
+    ) -> Any:
         """Return `image` relit, with its type, shape, dtype and device.
 
         Args:
@@ -173,9 +249,10 @@ class Relighter:
         """
         return next(self.sweep(image, [sun], steps, seed, **options))
 
+    @check_arguments(ARGUMENT_TYPES)
     def sweep(
         self,
-        image: Images,
+        image: Images | ImagePath,
         altitudes: Iterable[Altitudes],
         steps: int | None = None,
         seed: int = 0,
@@ -187,22 +264,27 @@ class Relighter:
         sequence: Sequences = "",
         reference: Any = None,
         camera: LowLightCamera | bool | None = None,
-    ) -> Iterator[Images]:
-        """Yield `self(image, sun, ...)` for each of `altitudes`. One image's albedo is estimated only once."""
+        keep: Any = None,
+    ) -> Iterator[Any]:
+        """Yield `self(image, sun, ...)` for each of `altitudes`. One image's albedo is estimated only once.
+
+        `reference` applies to one time of day throughout, which `altitudes` select together.
+        """
+        image, albedo = load_paths(image), load_paths(albedo)
+        suns = [broadcast_altitudes(count_images(image), sun) for sun in altitudes]
+        keep_mask = None if keep is None else to_keep_mask(keep)
         options: dict[str, Any] = {"steps": self.resolve_num_inference_steps(steps), "seed": seed}
         options |= {"lights": check_lights(lights), "headlamps": bool(headlamps)}
         variety, sequences = self.resolve_variety(variety), broadcast_sequences(count_images(image), sequence)
-        light = None if reference is None else self.measure_light(reference)
+        light = None if reference is None else self.measure_light(reference).resolve_time_of_day([*chain(*suns)])
         variation = build_variation(self.descriptor_offsets if variety else {}, variety, seed, sequences, light)
         if camera:
             from helios.camera import resolve_camera
 
             camera = resolve_camera(camera)
-        altitudes, camera_altitudes = tee(altitudes)
-        for relit, sun in zip(
-            self.run_backend(image, altitudes, variation, albedo, options), camera_altitudes, strict=True
-        ):
-            yield camera(relit, sun, seed, sequence) if camera else relit
+        for relit, sun in zip(self.run_backend(image, suns, variation, albedo, options), suns, strict=True):
+            recorded = camera(relit, sun, seed, sequence) if camera else relit
+            yield recorded if keep_mask is None else restore_kept_pixels(image, recorded, keep_mask)
 
     def run_backend(
         self, image: Any, altitudes: Iterable[Altitudes], variation: np.ndarray, albedo: Any, options: dict[str, Any]
@@ -225,10 +307,12 @@ class Relighter:
         else:
             yield from self.load_torch_backend().sweep(image, altitudes, variation, albedo, **options)
 
-    def albedo(self, image: Images) -> Images:
+    @check_arguments(ARGUMENT_TYPES)
+    def albedo(self, image: Images | ImagePath) -> Any:
         """Return the estimated albedo of `image`, upsampled to its size, with its type and dtype."""
         if isinstance(image, list | tuple):
             return type(image)(map(self.albedo, image))
+        image = load_paths(image)
         if self.graph_backend and (batch := to_uint8_batch(image)) and len(batch[0]):
             return batch[1](np.stack([self.graph_backend.estimate_albedo(pixels) for pixels in batch[0]]))
         return self.load_torch_backend().estimate_albedo(image)

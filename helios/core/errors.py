@@ -1,7 +1,8 @@
 """User-facing errors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
 
 
 class HeliosError(ValueError):
@@ -28,6 +29,12 @@ def prefix_errors(origin: object) -> Iterator[None]:
         yield
     except (ValueError, OSError) as error:
         raise HeliosError(f"{origin}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def format_suggestion(name: str, candidates: Iterable[str]) -> str:
+    """Return ` (did you mean …?)` with the `candidates` that are nearest to `name`, or nothing if none is near."""
+    matches = get_close_matches(name, list(candidates))
+    return f" (did you mean {' or '.join(matches)}?)" if matches else ""
 
 
 def format_truncated_list(items: Sequence[object], limit: int = 5) -> str:

@@ -219,15 +219,19 @@ def read_geometry(path: Path) -> Geometry:
         return Geometry(*image.size, filter_exif_tags(image.getexif()).get(Tag.Orientation, 1))
 
 
-def load_binary_mask(path: Path) -> np.ndarray:
+def binarize_mask(decoded: DecodedImage) -> np.ndarray:
     """Return a bool (H, W) array: true where the upright image exceeds half its maximum, which drops JPEG noise."""
-    decoded = load_image(path)
     values = np.asarray(decoded.oriented_rgb).max(2)
     if decoded.alpha and decoded.alpha.getextrema() != (255, 255):  # painted in any color on a transparent layer
         values = np.asarray(decoded.orient_like_image(decoded.alpha))
-    if not values.any():
-        raise HeliosError(f"{path} marks no area: it must be white there, and black elsewhere")
     return values > values.max() / 2
+
+
+def load_binary_mask(path: Path) -> np.ndarray:
+    """Return `binarize_mask` of the image at `path`, which must mark an area."""
+    if not (mask := binarize_mask(load_image(path))).any():
+        raise HeliosError(f"{path} marks no area: it must be white there, and black elsewhere")
+    return mask
 
 
 def has_helios_tag(path: Path) -> bool:

@@ -11,8 +11,9 @@ import numpy as np
 from helios.camera import resolve_camera
 from helios.core.errors import HeliosError
 from helios.core.solar import check_degrees
-from helios.relighter import Relighter
+from helios.relighter import ARGUMENT_TYPES, Relighter
 from helios.runtime.arguments import check_fraction
+from helios.runtime.signatures import BOOLEAN, NUMBER, ArgumentType, check_arguments, is_numeric
 
 NIGHT_ALTITUDES = (-25.0, -8.0)
 MAX_OVERSHOOT = 0.5  # bicubic resizing stays within it, and normalized images do not
@@ -21,6 +22,11 @@ get_cached_relighter = cache(Relighter)  # each process loads a model once, so a
 
 
 type Bounds = float | tuple[float, float]  # one value, or a range to draw from
+
+BOUNDS = ArgumentType("one number or a range of two", is_numeric)
+check_transform_arguments = check_arguments(
+    ARGUMENT_TYPES | {"sun": BOUNDS, "lights": BOUNDS, "p": NUMBER, "bgr": BOOLEAN}
+)
 
 
 @dataclass(frozen=True)
@@ -42,9 +48,10 @@ class RandomRelightConfig:
         check_fraction("p", p)
         check_fraction("variety", options["variety"] or 0)
         options["camera"] = resolve_camera(options["camera"])
-        if options["reference"] is not None:
-            options["reference"] = get_cached_relighter(model, "cpu").measure_light(options["reference"])
         ranges = parse_bounds("sun", sun, check_degrees), parse_bounds("lights", lights, check_fraction)
+        if options["reference"] is not None:
+            light = get_cached_relighter(model, "cpu").measure_light(options["reference"])
+            options["reference"] = light.resolve_time_of_day(ranges[0])
         return cls(*ranges, model, device, bgr, options)
 
     def draw_params(self, random: Callable[[], float]) -> dict[str, Any]:

@@ -5,11 +5,14 @@ from random import Random
 from typing import Any
 
 import numpy as np
+import torch
 from albumentations import ImageOnlyTransform
 from torch.utils.data import get_worker_info
 
 from helios.camera import LowLightCamera
-from helios.transforms import NIGHT_ALTITUDES, Bounds, RandomRelightConfig
+from helios.transforms import NIGHT_ALTITUDES, Bounds, RandomRelightConfig, check_transform_arguments
+
+MAX_WORKER_COUNT = 4096
 
 
 class RandomRelight(ImageOnlyTransform):
@@ -19,6 +22,9 @@ class RandomRelight(ImageOnlyTransform):
     The other arguments are `Relighter`'s, and `variety` is on if the model supports it.
     """
 
+    epoch_counts: torch.Tensor | None = None  # for each DataLoader worker, if there is a seed
+
+    @check_transform_arguments
     def __init__(
         self,
         sun: Bounds = NIGHT_ALTITUDES,
@@ -38,13 +44,27 @@ class RandomRelight(ImageOnlyTransform):
         self.config = RandomRelightConfig.from_arguments(
             sun, p, lights, model, device, bgr, headlamps=headlamps, variety=variety, reference=reference, camera=camera
         )
-        self.bgr, self.worker_seed = bgr, ""
+        self.bgr = bgr
+
+    def set_random_seed(self, seed: int | None) -> None:
+        super().set_random_seed(seed)
+        self.worker_seed: int | None = None
+        # A DataLoader's workers restart each epoch from a copy of this object, so they count epochs in shared memory.
+        self.epoch_counts = None if seed is None else torch.zeros(MAX_WORKER_COUNT, dtype=torch.int32).share_memory_()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state
+        if self.epoch_counts is not None:
+            self.epoch_counts.share_memory_()  # pickle and deepcopy return private memory
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if worker := get_worker_info():  # each worker starts with a copy of the same generators
-            seed = f"torch {worker.seed}" if self.seed is None else f"compose {self.seed} {worker.id}"
-            if seed != self.worker_seed:
-                self.worker_seed, self.py_random = seed, Random(seed)
+        if (worker := get_worker_info()) and worker.seed != self.worker_seed:  # the first call in this worker
+            self.worker_seed = worker.seed
+            if self.epoch_counts is None:
+                self.py_random = Random(f"torch {worker.seed}")
+            else:
+                self.epoch_counts[worker.id] += 1
+                self.py_random = Random(f"compose {self.seed} {worker.id} {self.epoch_counts[worker.id].item()}")
         return super().__call__(*args, **kwargs)
 
     def get_params(self) -> dict[str, Any]:

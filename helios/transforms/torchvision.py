@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 
 from helios.camera import LowLightCamera
 from helios.media.images import DecodedImage
-from helios.transforms import NIGHT_ALTITUDES, Bounds, RandomRelightConfig
+from helios.transforms import NIGHT_ALTITUDES, Bounds, RandomRelightConfig, check_transform_arguments
 
 
 class RandomRelight(v2.Transform):
@@ -23,6 +23,7 @@ class RandomRelight(v2.Transform):
     `lights` may be a range too. The other arguments are `Relighter`'s, and `variety` is on if the model supports it.
     """
 
+    @check_transform_arguments
     def __init__(
         self,
         sun: Bounds = NIGHT_ALTITUDES,

@@ -12,6 +12,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from helios import HeliosError
+from helios.transforms import RandomRelightConfig
 from helios.transforms import albumentations as for_albumentations
 from helios.transforms import torchvision as for_torchvision
 
@@ -108,22 +109,42 @@ def test_torchvision_transform_relights_a_batch_of_videos(relighter, model_direc
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
-def test_albumentations_transform_follows_the_compose_seed_in_workers(model_directory):
-    def run_epoch(seed):
-        pipeline = albumentations.Compose(
-            [for_albumentations.RandomRelight((-8, 8), 1, model=model_directory)], seed=seed
-        )
-        return list(
-            DataLoader(
-                range(4),
-                num_workers=2,
-                collate_fn=lambda _: zlib.crc32(pipeline(image=PIXELS)["image"]),
-                multiprocessing_context="fork",
-            )
-        )
+@pytest.mark.parametrize("persistent_workers", [False, True])
+def test_compose_seed_repeats_a_run_whose_epochs_differ(monkeypatch, persistent_workers):
+    monkeypatch.setattr(RandomRelightConfig, "relight", lambda self, image, params: image * params["altitude"])
 
-    first = run_epoch(1)
-    assert len(set(first)) == 4 and run_epoch(1) == first != run_epoch(2)
+    def run_epochs(seed, torch_seed):
+        torch.manual_seed(torch_seed)
+        pipeline = pickle.loads(
+            pickle.dumps(albumentations.Compose([for_albumentations.RandomRelight(p=1)], seed=seed))
+        )
+        loader = DataLoader(
+            range(4),
+            num_workers=2,
+            collate_fn=lambda _: zlib.crc32(pipeline(image=PIXELS)["image"]),
+            multiprocessing_context="fork",
+            persistent_workers=persistent_workers,
+        )
+        return [*loader, *loader]
+
+    first = run_epochs(1, torch_seed=0)
+    assert len(set(first)) == 8 and run_epochs(1, torch_seed=1) == first != run_epochs(2, torch_seed=0)
+
+
+@pytest.mark.parametrize("module", [for_torchvision, for_albumentations])
+@pytest.mark.parametrize("options", [{"suns": -20}, {"p": "0.5"}, {"sun": "night"}, {"bgr": "no"}])
+def test_transform_names_its_call_for_a_wrong_keyword_or_type(module, options):
+    with pytest.raises(HeliosError, match=r"^RandomRelight\(\): "):
+        module.RandomRelight(**options)
+
+
+@pytest.mark.parametrize("module", [for_torchvision, for_albumentations])
+def test_transform_draws_from_a_directory_of_bright_references(module, tmp_path):
+    for level in (100, 140):
+        Image.new("RGB", (64, 36), (level,) * 3).save(tmp_path / f"{level}.png")
+    relight = make_array_function(module, reference=tmp_path)
+    means = {relight().mean() for _ in range(6)}
+    assert len(means) == 2 and min(means) > 1.3 * make_array_function(module, variety=0)().mean()
 
 
 def make_array_function(module, **options):

@@ -52,8 +52,8 @@ def test_reference_outranks_own_light_which_outranks_variety():
     for source_value, reference, expected in (
         (0.6, None, [0.6, -0.25]),
         (-0.5, None, [0.6, -0.5]),
-        (-0.5, ReferenceLight((0.0,) * 9), [0.6, 0]),
-        (0.6, ReferenceLight((0.3,) * 9), [0.3, -0.25]),
+        (-0.5, ReferenceLight((0.0,) * 9, "night"), [0.6, 0]),
+        (0.6, ReferenceLight((0.3,) * 9, "day"), [0.3, -0.25]),
     ):
         descriptors = build_descriptors([30, -30], source_value, build_variation(offsets, 0.5, 0, [""], reference))
         assert descriptors[:, 0].tolist() == pytest.approx(expected, abs=1e-5)
@@ -82,7 +82,7 @@ def test_sweep_with_variety_darkens_monotonically(bundled, day, seed):
     assert np.diff(means).max() <= 0.005
 
 
-def test_reference_sets_exposure_and_color_of_its_time_of_day_only(bundled, day):
+def test_reference_sets_exposure_and_color(bundled, day):
     typical = bundled(day, -20)
     dark, bright, warm = (
         bundled(day, -20, reference=(typical * np.array(gain)).clip(0, 255).astype(np.uint8)).mean((0, 1))
@@ -90,12 +90,35 @@ def test_reference_sets_exposure_and_color_of_its_time_of_day_only(bundled, day)
     )
     assert 1.2 * dark.mean() < typical.mean() < bright.mean() / 1.2
     assert warm[0] / warm[2] > 1.3 * typical[..., 0].mean() / typical[..., 2].mean()
-    assert np.abs(np.int16(bundled(day, 40, reference=typical)) - bundled(day, 40)).max() <= 1
+
+
+def test_reference_applies_to_the_requested_time_of_day_whatever_its_brightness(bundled, day):
+    bright, dark = np.full((36, 64, 3), (130, 100, 70), np.uint8), np.full((36, 64, 3), 50, np.uint8)
+    for sun in (-20, -8):
+        assert bundled(day, sun, reference=bright).mean() > 1.3 * bundled(day, sun).mean()
+    assert bundled(day, 40, reference=dark).mean() < bundled(day, 40).mean() / 1.3
+
+
+def test_sweep_from_day_to_night_applies_a_night_reference_to_the_night_only(bundled, day):
+    noon, night = bundled.sweep(day, [40, -20], reference=day // 8)
+    assert np.abs(np.int16(noon) - bundled(day, 40)).max() <= 1
+    assert np.array_equal(night, bundled(day, -20, reference=day // 8))
+
+
+def test_reference_directory_gives_each_sequence_one_of_its_images(bundled, day, tmp_path):
+    with pytest.raises(HeliosError, match="has no images"):
+        bundled.measure_light(tmp_path)
+    (tmp_path / "notes.txt").write_text("not an image")
+    for level in (20, 120):
+        Image.new("RGB", (64, 36), (level,) * 3).save(tmp_path / f"{level}.png")
+    expected = {bundled(day, -20, reference=path).tobytes() for path in tmp_path.glob("*.png")}
+    nights = [x.tobytes() for x in bundled([day] * 6, -20, reference=tmp_path, sequence=list("aabcde"))]
+    assert nights[0] == nights[1] and set(nights) == expected and len(expected) == 2
 
 
 def test_reference_takes_a_path_or_any_image_type(bundled):
     image, light = Image.open(EXAMPLE_IMAGE), bundled.measure_light(EXAMPLE_IMAGE)
-    assert light.time_of_day == "day" and bundled.measure_light(light) is light
+    assert bundled.measure_light(light) is light
     for reference in (str(EXAMPLE_IMAGE), image, np.asarray(image) / 255):
         assert bundled.measure_light(reference).descriptor == pytest.approx(light.descriptor, abs=1e-3)
 

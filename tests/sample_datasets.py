@@ -8,6 +8,9 @@ import numpy as np
 from conftest import make_street_image, read_file_tree
 from PIL import Image
 
+from helios.data.boxes import load_boxes
+from helios.data.manifest import read_manifest
+
 CARS = [(6, 20, 26, 40), (70, 20, 90, 40)]  # one in each half of the frame
 YOLO_CARS = "".join(f"1 {(left + 10) / 96} {30 / 54} {20 / 96} {20 / 54}\n" for left, *_ in CARS)
 FRAMES = {"000001": "day", "000002": "night"}
@@ -29,6 +32,12 @@ def write_text(path, content):
 
 def load_json(path):
     return json.loads(Path(path).read_text())
+
+
+def load_cars(manifest):
+    """Return the rounded corners of each frame's cars."""
+    frames = load_boxes(read_manifest(Path(manifest)))
+    return [[tuple(map(round, box[1:])) for box in boxes if box.category.lower() == "car"] for boxes in frames]
 
 
 def read_outputs(directory):

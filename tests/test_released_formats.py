@@ -1,4 +1,4 @@
-"""What 0.2.0 stored still opens and resumes. fixtures/write_release_0_2_0.py describes the archive."""
+"""What each release stored still opens and resumes. The scripts in fixtures/ describe the archives."""
 
 import shutil
 import tarfile
@@ -13,6 +13,8 @@ from PIL import Image
 
 from helios import Relighter
 from helios.cli import relight, train
+from helios.data.boxes import load_boxes
+from helios.data.manifest import read_manifest
 
 RELIGHT_ARGUMENTS = ["data/frames", "--only", "day", "--sun", "-25..-5", "--model", "model", "-o", "output"]
 
@@ -147,8 +149,47 @@ def test_finished_output_directory_updates_its_labels_unless_they_were_edited():
     shutil.copytree("output-complete", "edited")
     Path("edited/labels.json").write_text("[]")
     Path("data/frames/day/00000005-00000000.jpg").unlink()
-    assert "0 written to output-complete, 0 failed, 5 done earlier" in invoke_cli(relight.app, *arguments).stdout
+    assert (
+        "0 written to output-complete, 0 failed, 5 done earlier"
+        in invoke_cli(relight.app, *arguments, "--prune").stdout
+    )
     assert len(read_table_rows("output-complete/manifest.csv")) == len(list(Path("output-complete/day").iterdir())) == 5
     assert "00000005" not in Path("output-complete/labels.json").read_text()
-    assert "labels.json was edited" in assert_single_line_error(invoke_cli(relight.app, *arguments[:-1], "edited"))
+    assert "labels.json was edited" in assert_single_line_error(
+        invoke_cli(relight.app, *arguments[:-1], "edited", "--prune")
+    )
     assert Path("edited/labels.json").read_text() == "[]"
+
+
+def extract_outputs():
+    """fixtures/write_release_outputs.py describes the archive."""
+    with tarfile.open(FIXTURES / "release-outputs.tar.xz") as archive:
+        archive.extractall(filter="data")
+
+
+def relight_coco(output_directory, *arguments):
+    return invoke_cli(relight.app, "coco", "--sun", "-20,-5", "--model", "model", "-o", output_directory, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("output_directory", "arguments"), [("coco-0.2.0", []), ("coco-0.3.0", []), ("combined-0.3.0", ["--combine"])]
+)
+def test_finished_coco_directory_opens_and_learns_its_sources(output_directory, arguments):
+    extract_outputs()
+    mtimes = get_mtimes(output_directory, "**/*.jpg")
+    for _ in range(2):
+        result = relight_coco(output_directory, *arguments)
+        assert "0 failed, 4 done earlier" in result.stdout and "stale" not in result.stdout
+    assert_unmodified(mtimes, 6 if arguments else 4)
+    assert all(len(boxes) == 1 for boxes in load_boxes(read_manifest(Path(output_directory, "manifest.csv"))))
+    Path("coco/train/1.jpg").touch()
+    assert "0 failed, 2 done earlier" in relight_coco(output_directory, *arguments).stdout
+
+
+@pytest.mark.parametrize("output_directory", ["coco-0.2.0", "coco-0.3.0"])
+def test_released_result_of_another_source_is_kept(output_directory):
+    extract_outputs()
+    mtimes = get_mtimes(output_directory, "**/*.jpg")
+    Image.open("coco/train/1.jpg").rotate(180).save("coco/train/1.jpg")
+    assert relight_coco(output_directory).stderr.count("--prune") == 2
+    assert_unmodified(mtimes, 4)

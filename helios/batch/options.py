@@ -23,6 +23,7 @@ class BatchOptions(BaseConfig):
     frames: Sequence[str] = ()
     label_edits: Literal["flag", "ignore", "none"] = "flag"
     combine: bool = False
+    prune: bool = False
     lights: float = Field(1.0, ge=0, le=1)
     headlamps: bool | None = None  # None: on, except for a rig's side and rear cameras
     variety: float | None = Field(None, ge=0, le=1)  # None: an output directory's own, or else 1 for datasets

@@ -90,12 +90,12 @@ class OutputManifest:
             self.rows += [self.make_result_row(job, cells) for cells in list_cells(job.frame, job.prefix)]
 
     def encode(self) -> bytes:
-        """Return the table, with the rows that other inputs have in the existing one."""
+        """Return the table, with the existing one's rows for any other images that still exist."""
         rows: list[Row] = []
         if self.path.exists():
-            planned = {make_absolute(job.output) for job in self.plan.jobs} | {row["image"] for row in self.rows}
+            current = {make_absolute(str(row["image"])) for row in self.rows}
             for _, row in read_table(self.path, ("image",)):
-                if (image := make_absolute(parse_path(row, "image", self.path))) not in planned and image.exists():
+                if (image := make_absolute(parse_path(row, "image", self.path))) not in current and image.exists():
                     rows.append(dict(row))
             self.header = read_header(self.path, ("image",)) | self.header
         return format_manifest(self.path, (*FIRST_COLUMNS, *self.provenance_columns), rows + self.rows, self.header)

@@ -9,19 +9,26 @@ from typing import Any
 
 from helios.batch.journal import Journal, compute_file_fingerprint, compute_job_fingerprint
 from helios.batch.output_manifest import OutputManifest
-from helios.batch.ownership import remove_stale_outputs
+from helios.batch.ownership import find_stale_outputs, remove_files
 from helios.batch.plan import Job, OutputDataset, Plan
 from helios.batch.summary import COPIED, FAILED, LEFT_OUT, RELIT, raise_if_disk_full
 from helios.batch.visibility import InvisibleIndices
 from helios.core.errors import HeliosError, format_truncated_list
 from helios.core.files import hash_values, wrap_write_errors
 from helios.core.progress import track_progress
-from helios.data.formats import ParsedFile
-from helios.data.formats.base import Record, Rewrite, Version
+from helios.data.formats import ParsedFile, keep_records
+from helios.data.formats.base import Record, Rewrite, Tree, Version
 from helios.data.lighting import estimate_altitude
 from helios.media.images import is_image, load_image
+from helios.media.video import is_video
+
+HINT = "choose another -o, or pass --prune to replace it"
 
 type Versions = dict[Path, list[Version]]
+
+
+def has_content(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
 
 
 @dataclass
@@ -30,7 +37,6 @@ class DatasetWriter:
     journal: Journal
     weights_sha256: str
     on_error: Callable[[str], object]
-    outputs: set[Path] = field(default_factory=set)  # every file that belongs in the output directory
     edited: list[Path] = field(default_factory=list)
     invisible: dict[Job, InvisibleIndices] = field(default_factory=dict)  # for each job that has a result
 
@@ -39,24 +45,28 @@ class DatasetWriter:
         self.plan.summary.errors.append(message)
         self.plan.summary.files |= {source: FAILED} if source else {}
 
-    def check_state(self, path: Path, fingerprint: str) -> tuple[bool, Any]:
-        """Return whether `path` must be written, and its entry's details. Raise if the user's edit is in the way."""
-        self.outputs.add(path)
-        state, details = self.journal.get_state(path, fingerprint)
+    def check_state(self, path: Path, fingerprint: str, source: Path | None = None) -> tuple[bool, Any]:
+        """Return whether `path` must be written, and its entry's details. Raise if the existing file must be kept."""
+        state, details = self.journal.get_state(path, fingerprint, source)
+        if state == "stale":
+            raise HeliosError(f"{path} is kept, because it was made from another file than {source} is now: {HINT}")
         if state == "conflict":
             raise HeliosError(f"{path} was edited, so it is kept, but it is out of date: move it to get a new one")
         self.edited += [path] if state == "edited" else []
         return state == "pending", details
 
     def write_content(self, path: Path, owner: Path, source: Path, content: bytes) -> None:
-        if path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content:
-            self.outputs.add(path)
-        elif self.check_state(path, fingerprint := hash_values(content))[0]:
+        if not has_content(path, content) and self.check_state(path, fingerprint := hash_values(content))[0]:
             with wrap_write_errors(path), self.journal.reserve(path, owner, source, fingerprint) as temporary_path:
                 temporary_path.write_bytes(content)
 
-    def copy_file(self, version: Version, owner: Path, measure: Callable[[], Any] = lambda: None) -> Any:
-        """Copy a file, by reflink where the filesystem has them. Return the result of `measure`, which is recorded."""
+    def copy_file(
+        self, version: Version, owner: Path, is_protected: bool, measure: Callable[[], Any] = lambda: None
+    ) -> Any:
+        """Copy a file, by reflink where the filesystem has them. Return the result of `measure`, which is recorded.
+
+        If `is_protected`, an earlier copy with other content is replaced only under `--prune`.
+        """
         try:
             version.source.open("rb").close()
             fingerprint = compute_file_fingerprint(version.source)
@@ -65,7 +75,7 @@ class DatasetWriter:
         is_foreign = version.path.is_file() and not self.journal.find_entry(version.path)
         if is_foreign and filecmp.cmp(version.source, version.path, shallow=False):
             return measure()
-        is_pending, details = self.check_state(version.path, fingerprint)
+        is_pending, details = self.check_state(version.path, fingerprint, version.source if is_protected else None)
         if is_pending:
             reservation = self.journal.reserve(version.path, owner, version.source, fingerprint, details := measure())
             with wrap_write_errors(version.path), reservation as temporary_path:
@@ -84,7 +94,7 @@ class DatasetWriter:
 
             try:
                 if self.plan.summary.files.get(frame.path) != FAILED:
-                    estimate = self.copy_file(versions[frame.path][0], target.source.path, measure_altitude)
+                    estimate = self.copy_file(versions[frame.path][0], target.source.path, True, measure_altitude)
                     altitudes[frame.path] = target.source.altitudes.get(frame.path, estimate)
                     self.plan.summary.set_status(frame.path, COPIED)
             except HeliosError as error:
@@ -100,6 +110,15 @@ class DatasetWriter:
             for job in target.jobs
             for (_, record), indices in zip(job.frame.labels, self.invisible.get(job, []), strict=False)
         }
+        files = [path for path in self.journal.list_files() if path.is_relative_to(target.directory)]
+        earlier = set(files) - {version.path for group in versions.values() for version in group}
+        output_tree = Tree(target.directory, files if earlier else ())
+        # If frames have disappeared from the input, its other files may belong to another recording too.
+        owner = self.journal.get_name(target.source.path)
+        has_lost_frames = any(
+            (is_image(path) or is_video(path)) and self.journal.entries[self.journal.get_name(path)][-1].owner == owner
+            for path in earlier
+        )
 
         def list_versions(record: Record, prefix: str | None) -> list[Version]:
             """Return the versions of the record's image, or only the one with `prefix` for a per-frame file."""
@@ -109,9 +128,18 @@ class DatasetWriter:
                 return [version._replace(time_of_day=None) for version in found]
             return [version._replace(invisible=invisible.get((id(record), version.path), ())) for version in found]
 
-        def encode_file(parsed: ParsedFile, prefix: str | None) -> bytes:
-            records = [list_versions(record, prefix) for record in parsed.records]
-            return parsed.encode(Rewrite(dataset.tree, parsed.path, target.directory, records, label_edits == "ignore"))
+        def encode_file(parsed: ParsedFile, version: Version) -> bytes:
+            records = [list_versions(record, version.prefix) for record in parsed.records]
+            rewrite = Rewrite(dataset.tree, parsed.path, target.directory, records, label_edits == "ignore")
+            content = parsed.encode(rewrite)
+            if parsed.is_per_frame or not earlier or not version.path.is_file() or has_content(version.path, content):
+                return content
+            try:
+                return keep_records(version.path, content, parsed.format, earlier, output_tree)
+            except HeliosError as error:
+                if self.journal.prune:
+                    return content
+                raise HeliosError(f"{error}. It is kept for the earlier results that it lists: {HINT}") from None
 
         for path, parsed in track_progress(dataset.sidecars.items(), "copying", len(dataset.sidecars)):
             is_left_out = all(self.plan.summary.files.get(owner) == LEFT_OUT for owner in dataset.owners.get(path, ()))
@@ -119,9 +147,9 @@ class DatasetWriter:
             try:
                 for version in versions[path]:
                     if parsed:
-                        self.write_content(version.path, target.source.path, path, encode_file(parsed, version.prefix))
+                        self.write_content(version.path, target.source.path, path, encode_file(parsed, version))
                     else:
-                        self.copy_file(version, target.source.path)
+                        self.copy_file(version, target.source.path, has_lost_frames and version.prefix is None)
                 self.plan.summary.set_status(path, COPIED if versions[path] else status)
             except HeliosError as error:
                 self.add_error(path, error)
@@ -131,7 +159,7 @@ class DatasetWriter:
         summary = self.plan.summary
         for job in self.plan.jobs:
             try:
-                is_pending, invisible = self.check_state(job.output, compute_job_fingerprint(job))
+                is_pending, invisible = self.check_state(job.output, compute_job_fingerprint(job), job.frame.path)
             except HeliosError as error:
                 self.add_error(job.frame.path, error)
                 continue
@@ -144,6 +172,8 @@ class DatasetWriter:
     def write(self, attempted: set[Job]) -> None:
         """Complete every dataset of the plan, and add to its summary. `attempted` are this run's jobs."""
         self.collect_results(attempted)
+        stale = self.plan.summary.stale = find_stale_outputs(self.plan, self.journal)
+        remove_files(stale if self.journal.prune else ())
         manifest = OutputManifest(self.journal.root, self.plan, self.weights_sha256, self.invisible)
         for target in self.plan.datasets:
             versions = target.list_frame_versions([job for job in target.jobs if job in self.invisible])
@@ -151,13 +181,15 @@ class DatasetWriter:
             versions |= target.list_sidecar_versions(versions)
             self.write_sidecars(target, versions)
             manifest.add_dataset(target, versions, altitudes)
-        removed = remove_stale_outputs(self.plan, self.journal, self.outputs)
         try:
             self.write_content(manifest.path, self.journal.root, self.journal.root, manifest.encode())
         except HeliosError as error:
             self.add_error(None, error)
         for paths, note in (
-            (removed, "removed {} outputs whose sources are gone"),
+            (
+                stale,
+                "removed {} stale outputs" if self.journal.prune else "kept {} stale outputs (--prune deletes them)",
+            ),
             (self.edited, "kept {} edited files"),
         ):
             self.plan.summary.notes += (

@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from helios.batch.journal import Entry, Journal, compute_job_fingerprint
-from helios.batch.plan import OutputDataset, Plan
+from helios.batch.journal import Journal
+from helios.batch.plan import Plan
 from helios.core.errors import HeliosError
+from helios.core.files import check_case_collisions
+from helios.core.provenance import is_unedited_result
 from helios.data.manifest import MANIFEST_NAME
 from helios.data.references import make_absolute
-from helios.media.images import has_helios_tag
-from helios.media.video import has_helios_comment, is_video
 
 
 class Output(NamedTuple):
@@ -38,10 +38,6 @@ def get_file_identity(path: Path) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def is_helios_result(path: Path) -> bool:
-    return (has_helios_comment if is_video(path) else has_helios_tag)(path)
-
-
 def check_outputs(plan: Plan, journal: Journal | None) -> None:
     """Raise `HeliosError` if outputs collide, or one would replace a source or a file that its input did not write."""
     outputs = list(iter_outputs(plan))
@@ -49,6 +45,7 @@ def check_outputs(plan: Plan, journal: Journal | None) -> None:
     sources, planned = {get_file_identity(path) for path in paths if path.exists()}, dict[Path, Output]()
     if journal:
         outputs.append(Output(journal.root / MANIFEST_NAME, journal.root, journal.root, False))
+    check_case_collisions(make_absolute(output.path) for output in outputs)
     for output in outputs:
         path, source, owner, is_result = output
         first = planned.setdefault(make_absolute(path), output)
@@ -59,9 +56,13 @@ def check_outputs(plan: Plan, journal: Journal | None) -> None:
         if get_file_identity(path) in sources:
             raise HeliosError(f"{path} is a source, and is never overwritten: choose another -o")
         if not journal:
-            if plan.is_single_file or is_helios_result(path):
+            if plan.is_single_file or is_unedited_result(path, source):
                 continue
-        elif entries := journal.entries.get(journal.get_name(path)):
+            raise HeliosError(
+                f"{path} exists and is not known to be an unedited result of {source}: "
+                "move it, choose another -o, or name the file with -o to replace it"
+            )
+        if entries := journal.entries.get(journal.get_name(path)):
             if any(
                 entry.owner == journal.get_name(owner) or entry.source == journal.get_name(source) for entry in entries
             ):
@@ -72,49 +73,22 @@ def check_outputs(plan: Plan, journal: Journal | None) -> None:
             raise HeliosError(f"{path} exists and helios did not write it: move it, or choose another -o")
 
 
-def adopt_entries(target: OutputDataset, journal: Journal) -> None:
-    """Give `target` the entries that it wrote before it was moved, or before entries recorded their owner."""
-    owner, former_owners = journal.get_name(target.source.path), set()
-    has_results = any(entry.fingerprint for entries in journal.entries.values() for entry in entries)
-    for job in target.jobs:
-        entries = journal.entries[name := journal.get_name(job.output)]
-        if journal.is_migrated and not entries and job.output.exists() and is_helios_result(job.output):
-            entries.append(Entry(name, owner, "", "", job.output.stat().st_size, None, None, None))  # killed unlogged
-        for index, entry in enumerate(entries):
-            if entry.owner and (journal.root / entry.owner).exists():
-                continue
-            # Version 1 hashed no camera, and no boxes of the formats that it did not read.
-            boxed, unboxed = (compute_job_fingerprint(job, with_boxes, False) for with_boxes in (True, False))
-            if entry.fingerprint in (boxed, unboxed) or entry.source == journal.get_name(job.frame.path):
-                former_owners.add(entry.owner)
-                fingerprint = boxed if entry.fingerprint == unboxed else entry.fingerprint
-                entries[index] = entry._replace(owner=owner, fingerprint=fingerprint)
-    dataset = target.source.dataset
-    sidecars = () if has_results and "" not in former_owners else dataset.tree.files.keys() - dataset.frames
-    sidecar_names = {journal.get_name(target.relocate(path)) for path in sidecars}
-
-    def is_adopted(entry: Entry) -> bool:
-        if entry.owner:
-            return entry.owner in former_owners and not (journal.root / entry.source).exists()
-        is_under_root = entry.source and make_absolute(journal.root / entry.source).is_relative_to(target.source.path)
-        return bool(is_under_root) or (not entry.fingerprint and entry.name in sidecar_names)
-
-    for entries in journal.entries.values():
-        entries[:] = [entry._replace(owner=owner) if is_adopted(entry) else entry for entry in entries]
-
-
-def remove_stale_outputs(plan: Plan, journal: Journal, outputs: Iterable[Path]) -> list[Path]:
-    """Delete the unedited files that the plan's datasets wrote earlier and that are not in `outputs`. Return them."""
+def find_stale_outputs(plan: Plan, journal: Journal) -> list[Path]:
+    """Return the unedited files that the plan's datasets wrote earlier, and that they would not write now."""
     owners = {journal.get_name(target.source.path) for target in plan.datasets}
     unreadable = {path for target in plan.datasets for path in target.source.dataset.errors}
-    removed = []
-    for name in journal.entries.keys() - map(journal.get_name, outputs):
-        path = make_absolute(journal.root / name)
-        if path.is_relative_to(journal.root) and (entry := journal.find_entry(path)) and entry.owner in owners:
+    stale = []
+    for path in set(journal.list_files()) - {make_absolute(output.path) for output in iter_outputs(plan)}:
+        if (entry := journal.find_entry(path)) and entry.owner in owners:
             source = make_absolute(journal.root / entry.source)
             if unreadable.isdisjoint((source, *source.parents)):
-                path.unlink()
-                removed.append(path)
-                with suppress(OSError):
-                    os.removedirs(path.parent)
-    return sorted(removed)
+                stale.append(path)
+    return sorted(stale)
+
+
+def remove_files(paths: Iterable[Path]) -> None:
+    """Delete `paths`, and the directories that this empties."""
+    for path in paths:
+        path.unlink()
+        with suppress(OSError):
+            os.removedirs(path.parent)

@@ -214,6 +214,8 @@ def make_plan(inputs: list[Path], output: Path | None, options: BatchOptions) ->
         if path.is_dir() and output.resolve().is_relative_to(path.resolve()):
             raise HeliosError(f"-o {output} must be outside the input directory {path}")
     stored = read_stored_settings(output)
+    if options.prune and not (datasets or stored):
+        raise HeliosError("--prune is for the output directory of a directory or a manifest")
     plan.variety = stored.get("variety", float(bool(datasets))) if options.variety is None else options.variety
     if options.model == "bundled" and (former_model := FORMER_DEFAULT_MODELS.get(stored.get("weights", ""))):
         plan.options = options.model_copy(update={"model": BUNDLED / former_model})

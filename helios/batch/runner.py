@@ -4,16 +4,18 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
+from helios.batch.adoption import adopt_entries
 from helios.batch.frame_processor import FrameProcessor
 from helios.batch.journal import Journal, compute_job_fingerprint
 from helios.batch.outputs import DatasetWriter
-from helios.batch.ownership import adopt_entries, check_outputs
+from helios.batch.ownership import check_outputs
 from helios.batch.plan import Job, Plan
 from helios.batch.process_group import ProcessGroup
 from helios.batch.summary import RELIT, RunSummary
 from helios.batch.tasks import group_by_clip, run_jobs
 from helios.batch.visibility import InvisibleIndices
 from helios.core.files import atomic_write
+from helios.core.provenance import reserve_result
 
 
 def open_journal(plan: Plan, journal: Journal, settings: dict[str, object], stack: ExitStack) -> None:
@@ -22,8 +24,7 @@ def open_journal(plan: Plan, journal: Journal, settings: dict[str, object], stac
         check_outputs(plan, journal)
     stack.enter_context(journal.acquire_lock())
     journal.load(settings)
-    for target in plan.datasets:
-        adopt_entries(target, journal)
+    adopt_entries(plan, journal)
     check_outputs(plan, journal)
     journal.save(settings)
 
@@ -36,7 +37,7 @@ def run_plan(
     on_error: Callable[[str], object],
 ) -> RunSummary:
     """Write the plan's outputs. `settings` is what the results depend on, which is fixed for an output directory."""
-    journal = Journal(plan.output, group.rank) if plan.output else None
+    journal = Journal(plan.output, group.rank, plan.options.prune) if plan.output else None
     journal = journal if journal and (plan.datasets or journal.settings_path.exists()) else None
     jobs, summary = group_by_clip(plan.jobs), plan.summary
 
@@ -45,13 +46,14 @@ def run_plan(
             check_outputs(plan, None)
             return list(range(len(jobs)))
         open_journal(plan, journal, settings, stack)
-        states = (journal.get_state(job.output, compute_job_fingerprint(job))[0] for job in jobs)
+        states = (journal.get_state(job.output, compute_job_fingerprint(job), job.frame.path)[0] for job in jobs)
         return [index for index, state in enumerate(states) if state == "pending"]
 
     def reserve(job: Job, invisible: InvisibleIndices) -> AbstractContextManager[Path]:
         if not journal:
-            return atomic_write(job.output)
-        return journal.reserve(job.output, job.owner, job.frame.path, compute_job_fingerprint(job), invisible)
+            return atomic_write(job.output) if plan.is_single_file else reserve_result(job.output, job.frame.path)
+        fingerprint = compute_job_fingerprint(job)
+        return journal.reserve(job.output, job.owner, job.frame.path, fingerprint, invisible, is_result=True)
 
     def finish_run() -> RunSummary:
         for job in pending:

@@ -17,6 +17,7 @@ class RunSummary:
     outputs: list[Path] = field(default_factory=list)  # the results that this run wrote
     errors: list[str] = field(default_factory=list)  # one line for each failure
     notes: list[str] = field(default_factory=list)
+    stale: list[Path] = field(default_factory=list)  # outputs that the inputs no longer give; deleted with `prune`
     resumed_count: int = 0  # results that an earlier run wrote
     invisible_count: int = 0  # boxes
 

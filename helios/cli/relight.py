@@ -34,6 +34,7 @@ HEADLAMPS_HELP = "Light the road ahead at night. Default: on, except for a rig's
 LABEL_EDITS_HELP = (
     "flag marks invisible boxes, ignore also hides them from trainers, and none leaves labels as they are."
 )
+PRUNE_HELP = "Delete the unedited outputs of sources that are gone, and replace those of sources that have changed."
 STEADY_HELP = "Deflickering strength. Default: 1 for videos, and 0 for a manifest's sequences of stills."
 
 
@@ -55,6 +56,7 @@ def main(
     camera: Annotated[bool, Option("--camera", help=CAMERA_HELP)] = False,
     only: Annotated[Literal["day", "dusk", "night"] | None, Option(help="Relight only these sources.")] = None,
     combine: Annotated[bool, Option("--combine", help="Write one dataset of the sources and their results.")] = False,
+    prune: Annotated[bool, Option("--prune", help=PRUNE_HELP)] = False,
     per_frame: Annotated[bool, Option("--per-frame", help="Draw from --sun's range for each frame.")] = False,
     labels: Annotated[list[str] | None, Option(metavar="GLOB", help="Copy these files. Repeatable.")] = None,
     frames: Annotated[list[str] | None, Option(metavar="GLOB", help="Relight these images. Repeatable.")] = None,
@@ -103,6 +105,7 @@ def run_sweep(inputs: list[Path], out: Path | None, options: BatchOptions) -> No
     from helios.batch.api import build_call_options
     from helios.batch.ownership import check_outputs
     from helios.batch.plan import Job, Plan
+    from helios.core.provenance import record_result
     from helios.data.dataset import Frame
     from helios.media.images import load_image
     from helios.relighter import Relighter
@@ -117,4 +120,6 @@ def run_sweep(inputs: list[Path], out: Path | None, options: BatchOptions) -> No
     check_outputs(Plan(options, [sun], out, bool(out), [Job(Frame(inputs[0], ""), path, sun, inputs[0])]), None)
     relighter = Relighter(options.model, options.device)
     write_sweep(relighter, image, path, sun, **build_call_options(relighter, options, 0, [sun]))
+    if not out:
+        record_result(path, inputs[0])
     echo(path)

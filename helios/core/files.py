@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import tempfile
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -84,7 +86,29 @@ def read_json(path: Path) -> Any:
 
 
 def make_relative_path(path: Path, directory: Path) -> str:
-    return Path(os.path.relpath(path, directory)).as_posix()
+    """Return `path` relative to `directory`, or absolute if they are on different Windows drives."""
+    try:
+        return Path(os.path.relpath(path, directory)).as_posix()
+    except ValueError:
+        return path.absolute().as_posix()
+
+
+def is_same_name(first: Path, second: Path) -> bool:
+    """Return whether the file system takes two paths that differ only in case or Unicode form for one file."""
+    directory = next(parent for parent in first.parents if parent.is_dir())
+    with wrap_write_errors(first), tempfile.TemporaryDirectory(prefix=".", dir=directory) as probe:
+        names = [Path(probe, *path.parts[1:]) for path in (first, second)]
+        names[0].mkdir(parents=True)
+        return names[1].exists()
+
+
+def check_case_collisions(paths: Iterable[Path]) -> None:
+    """Raise `HeliosError` if two of the absolute `paths` would be one file, as `A.jpg` and `a.jpg` are on macOS."""
+    seen: dict[str, Path] = {}
+    for path in paths:
+        first = seen.setdefault(unicodedata.normalize("NFD", str(path)).casefold(), path)
+        if str(first) != str(path) and is_same_name(first, path):
+            raise HeliosError(f"{first} and {path} are one file on the output's file system: rename one source")
 
 
 @contextmanager

@@ -15,7 +15,7 @@ type StoredFormat = Literal["model", "run", "journal", "results", "study", "rend
 FORMAT_VERSIONS: dict[StoredFormat, int] = {
     "model": 2,
     "run": 2,
-    "journal": 2,
+    "journal": 3,
     "results": 1,
     "study": 1,
     "rendering": 1,
@@ -23,6 +23,9 @@ FORMAT_VERSIONS: dict[StoredFormat, int] = {
 
 # By the SHA-256 of its weights, each former default model. It finishes the output directories that it began.
 FORMER_DEFAULT_MODELS = {"99badc917b4cbde48bf723ec278de144823be2ff52279f7b537e49fa58b4205f": "compact-0.2.0"}
+
+# The label formats whose boxes no fingerprint in a journal of version 1 or 2 includes.
+FORMATS_SINCE_JOURNAL_3 = ("CVAT", "FiftyOne", "MOT")
 
 # Version 1 to 2 of models and runs: prefixes of tensor names, replaced in this order.
 RENAMED_PREFIXES = {
@@ -62,8 +65,15 @@ def migrate_tensor_names[T](tensors: Mapping[str, T], version: int) -> dict[str,
     return {rename(name) if version == 1 else name: tensor for name, tensor in tensors.items()}
 
 
-def migrate_journal(directory: Path, record: dict[str, Any]) -> tuple[dict[str, Any], list[list[Any]]]:
-    """Return the settings and the entries of an output `directory` whose `settings.json`, `record`, has version 1.
+def migrate_journal_settings(record: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings in `record`, the `settings.json` of an output directory, with those that it implies."""
+    settings = {"variety": 0.0, "reference": None, "camera": None, "per_frame": False, "combine": False}
+    settings |= record["settings"]
+    return {"all_splits": settings["combine"]} | settings  # version 2 combined every split
+
+
+def migrate_journal_entries(directory: Path, record: dict[str, Any]) -> list[list[Any]]:
+    """Return the entries of an output `directory` whose `settings.json`, `record`, has version 1.
 
     That version logged results by size and only named other files. It wrote the manifest last, so a file that is
     newer than the manifest has been edited, and gets a size that matches no file.
@@ -82,4 +92,4 @@ def migrate_journal(directory: Path, record: dict[str, Any]) -> tuple[dict[str, 
             status, owner = path.stat(), "." if path == manifest else ""
             is_edited = manifest.exists() and status.st_mtime_ns > manifest.stat().st_mtime_ns
             entries.append([name, owner, "", "", -1 if is_edited else status.st_size, status.st_mtime_ns, None, None])
-    return record["settings"] | {"per_frame": False, "combine": False}, entries
+    return entries

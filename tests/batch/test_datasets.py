@@ -153,14 +153,14 @@ def test_journal_rejects_changed_settings(relight, change):
     assert read_file_tree() == before
 
 
-def test_resume_redoes_changed_and_missing_frames(relight):
+def test_prune_redoes_changed_and_missing_frames(relight):
     for name in ("in/a.jpg", "in/b.jpg", "in/c.jpg", "more/d.jpg"):
         save_image(name)
     relight("in -o out")
     relight("more -o out")
     save_image("in/a.jpg", make_street_image(5)[0])
     Path("out/b.jpg").unlink()
-    assert "2 written to out, 0 failed, 1 done earlier" in relight("in -o out").stdout
+    assert "2 written to out, 0 failed, 1 done earlier" in relight("in -o out --prune").stdout
     assert len(read_table_rows("out/manifest.csv")) == 4
 
 

@@ -15,6 +15,7 @@ from sample_datasets import (
     CARS,
     FRAMES,
     YOLO_CARS,
+    load_cars,
     load_json,
     make_class_mask,
     make_coco_content,
@@ -41,12 +42,6 @@ from helios.data.boxes import load_boxes, load_objects
 from helios.data.manifest import read_manifest
 
 ROOT = Path("in")
-
-
-def load_cars(manifest):
-    """Return the rounded corners of each frame's cars."""
-    frames = load_boxes(read_manifest(Path(manifest)))
-    return [[tuple(map(round, box[1:])) for box in boxes if box.category.lower() == "car"] for boxes in frames]
 
 
 @pytest.mark.parametrize("write_dataset", BOX_DATASETS)

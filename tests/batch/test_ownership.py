@@ -68,11 +68,11 @@ def test_edited_output_is_kept(relight, name):
     assert result.exit_code == 0 and "kept 1 edited files" in result.stdout
     write_ride("in", 1)
     write_text("in/notes.md", "new notes")
-    assert f"{name} was edited" in assert_single_line_error(relight("in -o out"))
+    assert f"{name} was edited" in assert_single_line_error(relight("in -o out --prune"))
     assert Path("out", name).read_bytes() == edited
 
 
-def test_resume_removes_outputs_of_deleted_sources_only(relight):
+def test_prune_removes_outputs_of_deleted_sources_only(relight):
     write_yolo(Path("in"))
     save_frame("more/other.jpg")
     relight("in -o out")
@@ -80,7 +80,7 @@ def test_resume_removes_outputs_of_deleted_sources_only(relight):
     write_text("out/images/train/mine.txt", "mine")
     for path in Path("in").rglob("000002.*"):
         path.unlink()
-    assert "removed 2 outputs" in relight("in -o out").stdout
+    assert "removed 2 stale outputs" in relight("in -o out --prune").stdout
     assert not any(b"000002" in name.encode() + content for name, content in read_outputs("out").items())
     assert [row["image"] for row in read_table_rows("out/manifest.csv")] == ["other.jpg", "images/train/000001.jpg"]
     assert Path("out/other.jpg").exists() and Path("out/images/train/mine.txt").exists()

@@ -1,6 +1,6 @@
 """Dataset formats: one module for each, behind `base.Format`."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,6 +83,20 @@ def parse_label_file(path: Path, tree: Tree) -> ParsedFile:
         )
     parsed.resolve_names(tree.images)
     return parsed
+
+
+def keep_records(path: Path, content: bytes, format: Format, images: Container[Path], tree: Tree) -> bytes:
+    """Return `content`, which has `format`, with the records of `images` that the existing file `path` has."""
+    if not (previous := parse_index_file(path, tree)):
+        return content
+    previous.resolve_names(tree.images)
+    is_kept = [any(image in images for image in record.images) for record in previous.records]
+    if not any(is_kept):
+        return content
+    with wrap_parse_errors(path):
+        if previous.format is not format:
+            raise ValueError(f"its format was {previous.format.name}, and is now {format.name}")
+        return format.merge(IndexFile(path, content), IndexFile(path), is_kept, tree)
 
 
 def get_layout_role(image: Path, tree: Tree) -> Role | None:

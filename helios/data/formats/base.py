@@ -82,8 +82,10 @@ class Tree:
 class IndexFile:
     """A file's content, parsed on first use."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, data: bytes | None = None) -> None:
         self.path = path
+        if data is not None:
+            self.data = data
 
     @cached_property
     def data(self) -> bytes:
@@ -180,6 +182,10 @@ class Format:
     def write(self, file: IndexFile, rewrite: Rewrite) -> bytes:
         """Return the content of `file` in the output."""
         return file.data
+
+    def merge(self, file: IndexFile, previous: IndexFile, is_kept: list[bool], tree: Tree) -> bytes:
+        """Return `file` with the records of `previous`, an earlier output in `tree`, for which `is_kept` is true."""
+        raise ValueError("its earlier and its new content cannot be merged")
 
     def parse_object(self, item: Any) -> LabeledObject | None:
         """Return the box of one of the format's annotations, or None if it has none."""

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from copy import deepcopy
-from itertools import count
+from itertools import compress, count
 from typing import Any
 
 from helios.data.formats.base import INVISIBLE, Box, Format, IndexFile, LabeledObject, Record, Rewrite, Tree, Version
 from helios.data.lighting import TIME_OF_DAY_FROM_BDD, TIME_OF_DAY_KEYS, TIME_OF_DAY_TO_BDD
+
+IMAGE_LINKS = ("prev_image_id", "next_image_id")
 
 
 def group_annotations(content: dict[str, Any]) -> dict[object, list[dict[str, Any]]]:
@@ -19,6 +21,15 @@ def group_annotations(content: dict[str, Any]) -> dict[object, list[dict[str, An
 
 def count_unused_ids(items: list[dict[str, Any]]) -> Iterator[int]:
     return count(max((item["id"] for item in items if isinstance(item.get("id"), int)), default=0) + 1)
+
+
+def renumber_duplicates(items: list[dict[str, Any]], others: list[dict[str, Any]]) -> dict[object, int]:
+    """Give each of `items` whose id one of `others` has an unused id. Return the new ids by the old ones."""
+    used, unused, changes = {item.get("id") for item in others} - {None}, count_unused_ids(items + others), {}
+    for item in items:
+        if (old := item.get("id")) in used:
+            item["id"] = changes[old] = next(unused)
+    return changes
 
 
 class Coco(Format):
@@ -80,4 +91,21 @@ class Coco(Format):
         content = file.json | {"images": images}
         if sources:
             content["annotations"] = [annotation for original in sources for annotation in copies[id(original)]]
+        return file.encode_json(content)
+
+    def merge(self, file: IndexFile, previous: IndexFile, is_kept: list[bool], tree: Tree) -> bytes:
+        content, groups = dict(file.json), group_annotations(previous.json)
+        for table in previous.json.keys() & {"categories", "videos", "tracks"}:
+            rows = {row["id"]: row for row in content.get(table) or []}
+            if changed := [row for row in previous.json[table] or [] if rows.setdefault(row["id"], row) != row]:
+                raise ValueError(f"id {changed[0]['id']} of its {table} now has another meaning")
+            content[table] = list(rows.values())
+        images = list(compress(previous.json["images"], is_kept))
+        annotations = [annotation for image in images for annotation in groups[image["id"]]]
+        image_ids = renumber_duplicates(images, content["images"])
+        renumber_duplicates(annotations, content.get("annotations") or [])
+        for item in (*images, *annotations):
+            item |= {key: image_ids.get(item[key], item[key]) for key in item.keys() & {"image_id", *IMAGE_LINKS}}
+        content["images"] = images + content["images"]
+        content["annotations"] = annotations + (content.get("annotations") or [])
         return file.encode_json(content)

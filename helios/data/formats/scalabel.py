@@ -2,6 +2,7 @@
 
 import re
 from copy import deepcopy
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -103,3 +104,7 @@ class Scalabel(Format):
         if isinstance(file.json, list):
             return file.encode_json(frames)
         return file.encode_json(frames[0] if sources[0] is file.json else file.json | {"frames": frames})
+
+    def merge(self, file: IndexFile, previous: IndexFile, is_kept: list[bool], tree: Tree) -> bytes:
+        frames = [*compress(get_frames(previous.json), is_kept), *get_frames(file.json)]
+        return file.encode_json(frames if isinstance(file.json, list) else file.json | {"frames": frames})

@@ -30,6 +30,11 @@ def iter_image_names(line: str, tree: Tree) -> Iterator[tuple[int, int]]:
                     break
 
 
+def join_lines(lines: list[str]) -> str:
+    """Concatenate `lines`, terminating any but the last that has no line ending."""
+    return "".join([line if line.endswith(("\n", "\r")) else f"{line}\n" for line in lines[:-1]] + lines[-1:])
+
+
 class Text(Format):
     """In a list, a line is written once for each version of its images. In other files only the names change."""
 
@@ -74,8 +79,19 @@ class Text(Format):
                 versions = [choice.get(prefix, choice.get(None)) for choice in choices]
                 if all(versions) or not is_list:
                     lines.append(self.replace_names(line, list(zip(spans, versions, strict=True)), rewrite))
-        terminated = [line if line.endswith(("\n", "\r")) or not is_list else f"{line}\n" for line in lines[:-1]]
-        return file.encode_text("".join(terminated + lines[-1:]))
+        return file.encode_text(join_lines(lines) if is_list else "".join(lines))
+
+    def merge(self, file: IndexFile, previous: IndexFile, is_kept: list[bool], tree: Tree) -> bytes:
+        if not self.is_list(previous):
+            return super().merge(file, previous, is_kept, tree)
+        lines, present, remaining = file.text.splitlines(keepends=True), set(file.text.splitlines()), iter(is_kept)
+        for index, line in enumerate(previous.text.splitlines(keepends=True)):
+            flags, is_new = [next(remaining) for _ in self.find_spans(line, tree)], line.rstrip("\r\n") not in present
+            if is_new and not (index or flags) and file.path.suffix.lower() in (".csv", ".tsv"):
+                raise ValueError("its header has changed")
+            if is_new and any(flags):
+                lines.append(line)
+        return file.encode_text(join_lines(lines))
 
 
 class ImageSet(Text):

@@ -14,6 +14,7 @@ from helios.core.errors import HeliosError, WriteError
 from helios.core.files import atomic_write, wrap_write_errors
 from helios.media.color import Transfer, tone_map
 from helios.media.images import SOFTWARE, check_size
+from helios.media.mp4 import check_mp4_boxes
 
 CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
 SUFFIXES = {*CONTAINERS, ".3gp", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".flv", ".wmv", ".asf", ".mpg", ".mpeg"}
@@ -37,12 +38,15 @@ def is_video(path: Path) -> bool:
 def open_video(path: Path) -> Iterator[InputContainer]:
     """Open `path` for demuxing. FFmpeg errors within the block become a `HeliosError` that names it."""
     try:
-        # Given a file rather than a name, and only these formats, FFmpeg follows no URL or playlist.
-        with path.open("rb") as file, av.open(file, "r", options={"format_whitelist": DEMUXERS}) as container:
-            if not container.streams.video:
-                raise HeliosError("it has no video stream")
-            check_size(container.streams.video[0].cctx.width, container.streams.video[0].cctx.height)
-            yield container
+        with path.open("rb") as file:
+            check_mp4_boxes(file)
+            file.seek(0)
+            # Given a file rather than a name, and only these formats, FFmpeg follows no URL or playlist.
+            with av.open(file, "r", options={"format_whitelist": DEMUXERS}) as container:
+                if not container.streams.video:
+                    raise HeliosError("it has no video stream")
+                check_size(container.streams.video[0].cctx.width, container.streams.video[0].cctx.height)
+                yield container
     except WriteError:
         raise
     except (av.FFmpegError, OSError, HeliosError) as error:

@@ -1,4 +1,9 @@
-"""Temporal filtering of frames that were relit independently."""
+"""Temporal filtering of the light of frames that were relit independently.
+
+Each frame is multiplied by a gain, so it keeps its own detail. The gain is estimated at low resolution, from small
+changes where the source is static: any other change is content, such as a lane marking or a lamp that has moved.
+It does not follow optical flow, which would drag the headlamps' light along the road.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,20 +11,29 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from helios.media.optical_flow import compute_farneback_flow, warp_image
-
-FLOW_PIXELS = 480 * 270
-TARGET_FLICKER = 0.8  # the result's flicker, as a multiple of the source's
-MIN_BLEND, MAX_BLEND = 0.3, 0.9  # the previous result's weight in static regions; higher values blur
-TOLERANCE = 0.15  # the relative change of the source at which that weight falls to 1/e
+ANALYSIS_PIXELS = 256 * 144
+CELL_SIZE, MEDIAN_SIZE = 3, 5  # a region is 5×5 cells of 3×3 pixels at the analysis resolution
+BLEND = 0.85  # the fraction of a change of light that is removed
+BLACK_OFFSET = 2  # levels of 255: bounds the ratio of two dark values
 MIN_CORRELATION = 0.8  # the correlation of two thumbnails below which there was a cut
 WARMUP_FRAMES = 30  # after these, the filter's initial state is negligible
 
 
+class Tolerance(NamedTuple):
+    """The changes between two frames at which a pixel's weight falls to 1/e."""
+
+    source: float  # relative
+    light: float  # in log units
+
+
+REGION_TOLERANCE, PIXEL_TOLERANCE = Tolerance(0.15, 0.5), Tolerance(0.03, 0.1)
+
+
 class FrameState(NamedTuple):
-    source: np.ndarray
-    gray: np.ndarray  # the source at the optical flow's resolution
-    result: np.ndarray
+    """A frame at the analysis resolution."""
+
+    gray: np.ndarray  # the source, uint8 (h, w)
+    light: np.ndarray  # the log of the result plus `BLACK_OFFSET`, float32 (h, w, 3)
     altitude: float
 
 
@@ -30,25 +44,30 @@ def compute_frame_correlation(a: np.ndarray, b: np.ndarray) -> float:
     return float((first * second).sum() / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-6))
 
 
-def blend_frames(previous: FrameState, current: FrameState, strength: float) -> np.ndarray:
-    """Blend `current.result` with the warped `previous.result`, weighted to reach `TARGET_FLICKER`."""
-    flow = compute_farneback_flow(current.gray, previous.gray, levels=2, window=9, iterations=2, sigma=1.1)
-    difference = cv2.absdiff(current.gray, warp_image(previous.gray, flow))
-    change = difference / (cv2.blur(current.gray, (9, 9)) + np.float32(20))
-    confidence = cv2.resize(np.exp(-np.square(cv2.blur(change, (3, 3)) / TOLERANCE)), current.source.shape[1::-1])
-    warped = warp_image(previous.result, flow)
-    errors = cv2.cvtColor(cv2.absdiff(current.result, warped), cv2.COLOR_RGB2GRAY)
-    dimming = sum(cv2.mean(current.result)) / (sum(cv2.mean(current.source)) + 1)
-    source_error = sum(cv2.mean(cv2.absdiff(current.source, warp_image(previous.source, flow))))
-    allowed = TARGET_FLICKER * dimming * source_error / 3
-    needed = (cv2.mean(errors)[0] - allowed) / (cv2.mean(confidence * errors)[0] + 1e-6)
-    altitude_weight = math.exp(-abs(current.altitude - previous.altitude) / 2)  # or a fast ramp would lag
-    blend_weight = confidence * (strength * altitude_weight * min(max(needed, MIN_BLEND), MAX_BLEND))
-    return cv2.blendLinear(warped, current.result, blend_weight, 1 - blend_weight)
+def reject_content(change: np.ndarray, source_change: np.ndarray, tolerance: Tolerance) -> np.ndarray:
+    """Return `change` (h, w, 3), faded to 0 where it or `source_change` (h, w) exceeds `tolerance`."""
+    magnitude = np.maximum.reduce(cv2.split(np.abs(change)))
+    return change * np.exp(-((source_change / tolerance.source) ** 2) - (magnitude / tolerance.light) ** 2)[..., None]
+
+
+def estimate_log_gain(previous: FrameState, current: FrameState) -> np.ndarray:
+    """Return the log gain (h, w, 3) that gives `current` the light of `previous`: a regional median and a residual."""
+    source_change = cv2.absdiff(current.gray, previous.gray) / (cv2.blur(current.gray, (9, 9)) + np.float32(20))
+    change = previous.light - current.light
+    inliers = reject_content(change, source_change, REGION_TOLERANCE)
+    cells = cv2.resize(inliers, None, fx=1 / CELL_SIZE, fy=1 / CELL_SIZE, interpolation=cv2.INTER_AREA)
+    regional = cv2.resize(cv2.medianBlur(cells, MEDIAN_SIZE), current.gray.shape[::-1])
+    return regional + reject_content(change - regional, source_change, PIXEL_TOLERANCE)
+
+
+def apply_log_gain(image: np.ndarray, log_gain: np.ndarray) -> np.ndarray:
+    """Return uint8 `image` (H, W, 3) multiplied by the upsampled exponential of `log_gain` (h, w, 3)."""
+    gain = cv2.resize(np.exp(log_gain), image.shape[1::-1])
+    return cv2.multiply(image, gain, dtype=cv2.CV_8U)
 
 
 class TemporalFilter:
-    """A recursive filter along the source's optical flow, reset at cuts. `strength` in 0..1 scales its weight."""
+    """A recursive filter of the light, reset at cuts. `strength` in 0..1 scales its weight."""
 
     def __init__(self, strength: float = 1) -> None:
         self.strength = strength
@@ -56,13 +75,20 @@ class TemporalFilter:
 
     def __call__(self, source: np.ndarray, relit: np.ndarray, altitude: float) -> np.ndarray:
         """Return the filtered `relit` of the next frame. `source` and `relit` are uint8 RGB (H, W, 3)."""
+        if not self.strength:
+            return relit
         height, width = source.shape[:2]
-        scale = min(math.sqrt(FLOW_PIXELS / (height * width)), 1)
+        scale = min(math.sqrt(ANALYSIS_PIXELS / (height * width)), 1)
         size = max(round(width * scale), 64), max(round(height * scale), 64)
         gray = cv2.resize(cv2.cvtColor(source, cv2.COLOR_RGB2GRAY), size, interpolation=cv2.INTER_AREA)
-        previous, current = self.previous, FrameState(source, gray, relit, altitude)
-        comparable = self.strength and previous and previous.result.shape == relit.shape
-        if comparable and previous and compute_frame_correlation(gray, previous.gray) > MIN_CORRELATION:
-            current = current._replace(result=blend_frames(previous, current, self.strength))
+        light = np.log(cv2.resize(relit, size, interpolation=cv2.INTER_AREA) + np.float32(BLACK_OFFSET))
+        previous, current = self.previous, FrameState(gray, light, altitude)
         self.previous = current
-        return current.result
+        if not previous or previous.gray.shape != gray.shape:
+            return relit
+        if compute_frame_correlation(gray, previous.gray) <= MIN_CORRELATION:
+            return relit
+        altitude_weight = math.exp(-abs(altitude - previous.altitude) / 2)  # or a fast ramp would lag
+        log_gain = self.strength * BLEND * altitude_weight * estimate_log_gain(previous, current)
+        self.previous = current._replace(light=light + log_gain)
+        return apply_log_gain(relit, log_gain)

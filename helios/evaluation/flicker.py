@@ -19,7 +19,7 @@ def compute_flicker_ratio(
     Args:
         sources: The source frames, uint8 RGB (H, W, 3). The optical flow is computed on these.
         results: The relit frames, with the same shape and count.
-        compute_flow: A function of `helios.media.optical_flow`. Deflickering uses Farnebäck's, so DIS is stricter.
+        compute_flow: A function of `helios.media.optical_flow`.
     """
     errors, brightness = np.zeros(2), np.zeros(2)
     for previous, current in pairwise(zip(sources, results, strict=True)):

@@ -4,16 +4,9 @@ import cv2
 import numpy as np
 
 
-def compute_farneback_flow(
-    current: np.ndarray,
-    previous: np.ndarray,
-    levels: int = 3,
-    window: int = 15,
-    iterations: int = 3,
-    sigma: float = 1.2,
-) -> np.ndarray:
+def compute_farneback_flow(current: np.ndarray, previous: np.ndarray) -> np.ndarray:
     """Return the offset (H, W, 2) in pixels from each pixel of `current` to its match in `previous` (uint8 (H, W))."""
-    return cv2.calcOpticalFlowFarneback(current, previous, None, 0.5, levels, window, iterations, 5, sigma, 0)  # type: ignore[call-overload, unused-ignore]
+    return cv2.calcOpticalFlowFarneback(current, previous, None, 0.5, 3, 15, 3, 5, 1.2, 0)  # type: ignore[call-overload, unused-ignore]
 
 
 def compute_dis_flow(current: np.ndarray, previous: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """ONNX Runtime sessions that send no telemetry and are safe to use after a fork."""
 
+import ctypes
 import os
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -11,6 +12,15 @@ import numpy as np
 
 # By process ID. A forked child has none of its parent's threads, so it can neither run nor free the parent's sessions.
 _session_caches: dict[int, tuple[Lock, Callable[[Path, int, str], Any]]] = {}
+
+
+def leak_sessions() -> None:
+    """Keep the interpreter from freeing the sessions at exit, where each would wait for its thread pool."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(_session_caches.values())))
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=leak_sessions)
 
 
 @cache

@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-from conftest import EXAMPLE_IMAGE
+from conftest import EXAMPLE_IMAGE, REPOSITORY
 from PIL import Image
 
 from helios import HeliosError, Relighter, relight_files
@@ -145,6 +145,34 @@ def test_forked_child_does_not_use_the_sessions_of_its_parent(bundled, monkeypat
     child.start()
     child.join(300)
     assert child.exitcode == 0
+
+
+FORK_SCRIPT = """
+import os, signal, sys, numpy, helios, helios.runtime.graph_backend as backend
+backend.get_thread_count = lambda: 2
+relighter, image = helios.Relighter(), numpy.zeros((90, 160, 3), numpy.uint8)
+relighter(image, -12)
+for call_count in (0, 1):
+    if not (pid := os.fork()):
+        signal.alarm(60)
+        list(relighter.sweep(image, [-12] * call_count))
+        sys.exit()
+    print(os.waitpid(pid, 0)[1], flush=True)
+"""
+
+
+def test_forked_child_exits_after_a_two_thread_call_in_its_parent():
+    assert run_script(FORK_SCRIPT) == ["0", "0"]
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git on PATH")
+def test_checkout_with_autocrlf_keeps_the_graph_backend(model_copy, tmp_path):
+    shutil.copy(REPOSITORY / ".gitattributes", model_copy)
+    for arguments in (["init"], ["add", "."], ["checkout-index", "--all", f"--prefix={tmp_path / 'clone'}/"]):
+        subprocess.run(
+            ["git", "-c", "core.autocrlf=true", "-c", "core.compression=0", *arguments], cwd=model_copy, check=True
+        )
+    assert graph_backend.load_graph_backend(tmp_path / "clone")
 
 
 def test_edited_config_is_not_served_by_the_graphs(bundled, model_copy):

@@ -1,8 +1,7 @@
 """User-facing errors."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from difflib import get_close_matches
 
 
 class HeliosError(ValueError):
@@ -31,10 +30,9 @@ def prefix_errors(origin: object) -> Iterator[None]:
         raise HeliosError(f"{origin}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def format_suggestion(name: str, candidates: Iterable[str]) -> str:
-    """Return ` (did you mean …?)` with the `candidates` that are nearest to `name`, or nothing if none is near."""
-    matches = get_close_matches(name, list(candidates))
-    return f" (did you mean {' or '.join(matches)}?)" if matches else ""
+def format_suggestion(names: Sequence[str]) -> str:
+    """Return ` (did you mean …?)` with the first three of `names`, or nothing if there are none."""
+    return f" (did you mean {' or '.join(names[:3])}?)" if names else ""
 
 
 def format_truncated_list(items: Sequence[object], limit: int = 5) -> str:

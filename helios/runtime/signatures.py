@@ -3,6 +3,7 @@
 import inspect
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
+from difflib import get_close_matches
 from functools import wraps
 from numbers import Integral, Real
 from os import PathLike
@@ -68,7 +69,8 @@ def check_arguments[F: Callable[..., Any]](
         def call_checked(*args: Any, **kwargs: Any) -> Any:
             for name in kwargs:
                 if name not in keywords:
-                    raise HeliosError(f"{call_name}(): unknown keyword {name}{format_suggestion(name, keywords)}")
+                    suggestion = format_suggestion(get_close_matches(name, keywords))
+                    raise HeliosError(f"{call_name}(): unknown keyword {name}{suggestion}")
             try:
                 arguments = signature.bind(*args, **kwargs).arguments | kwargs
             except TypeError as error:

@@ -1,6 +1,5 @@
 """Balanced batches. Each is a function of its index alone, so a resumed run gets the same ones as an unbroken run."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from helios.media.tensors import from_pil
 from helios.methods.helios.config import ModelConfig
 from helios.methods.helios.lighting import extract_condition
 from helios.methods.helios.training.config import TrainingConfig, TrainPhaseConfig
-from helios.methods.helios.training.samples import Sample, load_sample, make_indexed_path
+from helios.methods.helios.training.samples import Sample, load_sample, make_indexed_path, report_unreadable_frame
 from helios.models.ops import normalize_image
 
 MAX_ATTEMPTS = 20  # at drawing a batch whose files are all readable
@@ -49,9 +48,11 @@ def load_readable(samples: list[Sample], config: ModelConfig) -> tuple[list[Samp
     """Return the readable `samples` and their batch. A sampled scan does not find every damaged frame."""
 
     def try_load(samples: list[Sample]) -> Batch | None:
-        with suppress(HeliosError):
+        try:
             return load_batch(samples, config) if samples else None
-        return None
+        except HeliosError as error:
+            report_unreadable_frame(str(error))
+            return None
 
     if batch := try_load(samples):
         return samples, batch
@@ -82,9 +83,10 @@ class PairedBatchDataset(Dataset[Batch]):
     def draw_batch(self, rng: np.random.Generator, attempts: int = MAX_ATTEMPTS) -> Batch:
         try:
             return load_batch([s for _ in range(self.phase.pairs) for s in self.draw_pair(rng)], self.config.model)
-        except HeliosError:
+        except HeliosError as error:
             if attempts == 1:
                 raise
+            report_unreadable_frame(str(error))
             return self.draw_batch(rng, attempts - 1)
 
     def __getitem__(self, index: int) -> Batch:

@@ -13,7 +13,7 @@ from helios.core.progress import track_progress
 from helios.media.tensors import convert_dtype
 from helios.methods.helios.config import BOX_CHANNEL_COUNT
 from helios.methods.helios.training.discriminator import classify_lighting
-from helios.methods.helios.training.samples import Sample, load_sample
+from helios.methods.helios.training.samples import Sample, load_sample, report_unreadable_frame
 from helios.methods.helios.training.synthesis import draw_uniform, make_crop_grid, warp_image
 
 MAX_DEVICE_MEMORY_FRACTION = 0.4  # larger datasets stay in host memory
@@ -40,7 +40,8 @@ def load_resident_frames(samples: list[Sample], size: tuple[int, int]) -> Frames
     def load_frame(index: int) -> float:
         try:
             pixels[index] = convert_dtype(torch.cat(load_sample(samples[index], size)), torch.uint8)
-        except HeliosError:
+        except HeliosError as error:
+            report_unreadable_frame(str(error))
             return torch.nan
         return samples[index].altitude
 

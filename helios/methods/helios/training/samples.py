@@ -1,18 +1,22 @@
 """The frames that a run trains on: loading them at the processing resolution, and filtering out unusable ones."""
 
 import hashlib
+import logging
+import math
 import os
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from helios.core.errors import HeliosError
+from helios.core.errors import HeliosError, format_truncated_list
 from helios.core.files import FingerprintRecord
 from helios.core.progress import track_progress
 from helios.data.boxes import Box, load_boxes
@@ -26,6 +30,7 @@ from helios.methods.helios.training.config import DataConfig
 from helios.models.ops import normalize_image
 
 MAX_FULL_SCAN_FRAMES, SAMPLED_SCAN_FRAMES = 20_000, 1_500
+UNREADABLE, TOO_DARK, TOO_BRIGHT = "unreadable", "too dark for day", "too bright for night"
 CATEGORY_GROUPS = {  # in the order of the box masks' channels
     "vehicles": ("car", "truck", "bus", "train", "trailer", "other vehicle"),
     "people": ("person", "pedestrian", "rider", "other person", "bike", "bicycle", "motor", "motorcycle"),
@@ -70,11 +75,38 @@ def describe_image(image: Tensor) -> Tensor:
     return compute_illumination_descriptor(normalize_image(image[None]))[0]
 
 
+class SkippedFrame(NamedTuple):
+    image: Path
+    reason: str
+    brightness: float = math.nan  # the mean, in 0..1
+
+
+def describe_skipped_frames(skipped: list[SkippedFrame]) -> Iterator[str]:
+    """Yield a line for each reason, with its first frames and the setting that admits all of them."""
+    groups = defaultdict[str, list[SkippedFrame]](list)
+    for frame in skipped:
+        groups[frame.reason].append(frame)
+    for reason, frames in groups.items():
+        line = f"skipped {len(frames)} {reason}: {format_truncated_list([frame.image for frame in frames])}"
+        percentages = [100 * frame.brightness for frame in frames]
+        if reason == TOO_DARK:
+            line += f" (--set data.darkest_day={math.floor(min(percentages)) / 100} admits them)"
+        elif reason == TOO_BRIGHT:
+            line += f" (--set data.brightest_night={math.ceil(max(percentages)) / 100} admits them)"
+        yield line
+
+
+@cache
+def report_unreadable_frame(message: str) -> None:
+    """Log the error of a damaged frame that a sampled scan did not read, once in each process."""
+    logging.getLogger(__name__).warning("skipped %s", message)
+
+
 @dataclass
 class DatasetScan:
     samples: list[Sample]
     descriptors: Tensor  # (N, 9), or NaN for a sample that was not read
-    skipped: Counter[str]  # by reason
+    skipped: list[SkippedFrame]
     fingerprint: str  # of everything in the data that training depends on
 
 
@@ -97,7 +129,8 @@ def scan_dataset(
     rows = select_training_rows(rows, config.most_frames)
     fraction = SAMPLED_SCAN_FRAMES / len(rows) if sampled and len(rows) > MAX_FULL_SCAN_FRAMES else 1
     selected = np.random.default_rng(0).random(len(rows)) < fraction
-    descriptors, skipped, hasher = torch.full((len(rows), DESCRIPTOR_SIZE), torch.nan), Counter[str](), hashlib.sha256()
+    descriptors, hasher = torch.full((len(rows), DESCRIPTOR_SIZE), torch.nan), hashlib.sha256()
+    skipped: list[SkippedFrame] = []
     samples: list[Sample] = []
     for row, boxes, read in track_progress(
         zip(rows, load_boxes(rows), selected, strict=True), "checking frames", len(rows)
@@ -107,12 +140,12 @@ def scan_dataset(
             content = row.image.read_bytes() if read else get_file_signature(row.image)
             image = load_sample(sample, size)[0] if read else None
         except (HeliosError, OSError):
-            skipped["unreadable"] += 1
+            skipped.append(SkippedFrame(row.image, UNREADABLE))
             continue
         if image is not None and sample.daylight and image.mean() < config.darkest_day:
-            skipped["too dark for day"] += 1
+            skipped.append(SkippedFrame(row.image, TOO_DARK, image.mean().item()))
         elif image is not None and row.altitude < MAX_NIGHT_ALTITUDE and image.mean() > config.brightest_night:
-            skipped["too bright for night"] += 1
+            skipped.append(SkippedFrame(row.image, TOO_BRIGHT, image.mean().item()))
         else:
             if image is not None:
                 descriptors[len(samples)] = describe_image(image)
@@ -130,6 +163,6 @@ def scan_dataset(
         ),
     ):
         if not present:
-            reasons = "".join(f"; {count} {reason}" for reason, count in skipped.items())
+            reasons = "".join(f"; {line}" for line in describe_skipped_frames(skipped))
             raise HeliosError(f"training needs {side}, and the train split has no usable one{reasons}")
     return DatasetScan(samples, descriptors[: len(samples)], skipped, hasher.hexdigest())

@@ -1,5 +1,6 @@
 """Starting or resuming a stage: which config, data and weights it gets, and when it is refused."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 
 from helios.core.distributed import get_distributed_state, run_on_main_process
 from helios.core.errors import HeliosError
+from helios.core.files import write_bytes_atomic
 from helios.core.serialization import read_versioned_json
 from helios.data.lighting import MIN_DAY_ALTITUDE
 from helios.data.manifest import read_manifest
@@ -18,7 +20,7 @@ from helios.methods.helios.training.labeling import attach_labels
 from helios.methods.helios.training.phases import PhaseRunner
 from helios.methods.helios.training.previews import select_preview_samples
 from helios.methods.helios.training.provenance import write_training_hashes
-from helios.methods.helios.training.samples import Sample, scan_dataset
+from helios.methods.helios.training.samples import Sample, describe_skipped_frames, scan_dataset
 from helios.methods.helios.variation import write_descriptors
 from helios.models.directory import CONFIG_NAME, DISCRIMINATOR_NAME, WEIGHTS_NAME, resolve_model_directory
 from helios.training.config import read_config_values
@@ -86,8 +88,9 @@ def train_stage(
         ]
         validation_samples = select_preview_samples(held_out, VALIDATION_PAIRS_PER_SHOWN * config.shown)
         del rows, held_out
-        skipped = "".join(f", skipped {count} {reason}" for reason, count in scan.skipped.items())
-        log(f"{len(scan.samples)} training frames{skipped}")
+        log(f"{len(scan.samples)} training frames")
+        for line in describe_skipped_frames(scan.skipped):
+            log(line)
         inputs, other_stage = (
             TrainingInputs(config, scan, validation_samples),
             "relight" if stage == "albedo" else "albedo",
@@ -114,6 +117,10 @@ def train_stage(
 
         def start_stage() -> None:
             runner.save_state(0)
+            if scan.skipped:
+                lines = "".join(f"{frame.image}\t{frame.reason}\n" for frame in scan.skipped)
+                write_bytes_atomic(path := run.path / stage / "skipped.tsv", os.fsencode(lines))
+                log(f"{path} lists the skipped frames")
             write_training_hashes(run.path, scan, initial)
             if config.model.sun.light_code:
                 write_descriptors(run.path, [sample.altitude for sample in scan.samples], scan.descriptors.numpy())

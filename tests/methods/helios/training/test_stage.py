@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -15,8 +16,10 @@ from helios.media.tensors import from_pil
 from helios.methods.helios.model import load_model
 from helios.methods.helios.training import samples
 from helios.methods.helios.training.config import load_config
+from helios.methods.helios.training.dataset import load_readable
 from helios.methods.helios.training.objective import HeliosLoss
 from helios.methods.helios.training.provenance import find_training_overlap
+from helios.methods.helios.training.resident_dataset import load_resident_frames
 from helios.methods.helios.training.samples import Sample, load_sample
 from helios.methods.helios.training.stage import train_stage
 from helios.models.checkpoint import read_tensors
@@ -86,6 +89,23 @@ def test_preset_is_valid(name):
 def test_load_config_names_invalid_key(override, cause):
     with pytest.raises(HeliosError, match=cause):
         load_config("compact", [override])
+
+
+@pytest.mark.parametrize(
+    ("key", "suggestion"),
+    [
+        ("sede", "seed"),
+        ("darkest_day", "data.darkest_day"),
+        ("model.sun.hastn", "model.sun.hasten"),
+        ("albedo.distill.steps", "albedo.distil"),
+        ("albedo.distil.step", "albedo.distil.steps"),
+        ("albedo.distil.additions.critik", "albedo.distil.additions.critic"),
+    ],
+)
+def test_load_config_suggests_the_nearest_key(key, suggestion):
+    with pytest.raises(HeliosError, match=rf"unknown key.* \(did you mean {suggestion}\?\)") as error:
+        load_config("compact", [f"{key}=1"])
+    assert key.startswith(str(error.value).split(": ")[1])
 
 
 def test_load_config_extends_preset_and_overrides_one_phase(tmp_path):
@@ -182,17 +202,28 @@ def test_relight_stage_requires_albedo_stage_or_init(albedo_run, manifest, tmp_p
     assert find_changed_parts(read_tensors(albedo_run / "model.safetensors"), read_weights(tmp_path)) == {"decoder"}
 
 
-def test_stage_skips_and_counts_invalid_frames(tmp_path):
+def test_stage_names_skipped_frames_and_the_keys_that_admit_them(tmp_path):
     manifest, lines = make_manifest(tmp_path, "train"), []
     frames = read_manifest(manifest)
     frames[0].image.write_text("not an image")
     make_street_image(0, "night")[0].save(frames[1].image)
     make_street_image(0, "day")[0].save(frames[6].image)
     train_stage("albedo", manifest, tmp_path / "run", "smoke", SHORT_RUN, log=lines.append)
-    assert (
-        lines[0]
-        == "11 training frames, skipped 1 unreadable, skipped 1 too dark for day, skipped 1 too bright for night"
-    )
+    reasons = {0: "unreadable", 1: "too dark for day", 6: "too bright for night"}
+    assert lines[0] == "11 training frames"
+    for line, (index, reason) in zip(lines[1:4], reasons.items(), strict=True):
+        assert line.startswith(f"skipped 1 {reason}: {frames[index].image}")
+    rows = (tmp_path / "run/albedo/skipped.tsv").read_text().splitlines()
+    assert rows == [f"{frames[index].image}\t{reason}" for index, reason in reasons.items()]
+    config = load_config("smoke", re.findall(r"--set (\S+)", " ".join(lines[1:4])))
+    assert len(samples.scan_dataset(frames, config.model.size, config.data).samples) == 13
+
+
+def test_frame_that_is_found_damaged_after_the_scan_is_named_once(tmp_path, caplog):
+    first, second, config = tmp_path / "a.jpg", tmp_path / "b.jpg", load_config("smoke").model
+    load_readable([Sample(first, 30, True)] * 2, config)
+    load_resident_frames([Sample(second, 30, True)], config.size)
+    assert [message.split(": ")[0] for message in caplog.messages] == [f"skipped {first}", f"skipped {second}"]
 
 
 def test_stage_never_trains_on_held_out_frames(tmp_path):

@@ -24,6 +24,7 @@ with require_extra("lights"):
 PROMPTS = {name: f"light from the {name}" for name in PALETTE_DIRECTIONS} | {"casting": "Turn it to photo"}
 PALETTE_SEED = 1000  # the authors' seed, for every view
 SLOT_STRIDE = 10  # between the first position coordinates of successive slots
+LORA_PREFIX = re.compile(r"^(model\.diffusion_model|diffusion_model|base_model\.model|transformer)\.")
 LORA_TARGETS = (  # a pattern, because `to_out` is a list in double blocks and a layer in single blocks
     r"transformer_blocks\.\d+\.(attn\.(to_[qkv]|to_out\.0|add_[qkv]_proj|to_add_out)|ff(_context)?\.linear_(in|out))"
     r"|single_transformer_blocks\.\d+\.attn\.(to_qkv_mlp_proj|to_out)"
@@ -94,19 +95,24 @@ class FluxModel(nn.Module):
         self.requires_grad_(False).to(device)
 
     def load_adapter(self, name: str, directory: Path) -> None:
-        """Load a LoRA whose keys name diffusers' layers, or ComfyUI's with fused qkv."""
-        path = directory / LORA_PATHS[name]
-        prefix = r"^(model\.diffusion_model\.|diffusion_model\.|base_model\.model\.|transformer\.)?"
-        tensors = {
-            re.sub(prefix, "diffusion_model.", key).replace(".default.", "."): tensor
-            for key, tensor in read_tensors(path).items()
-        }
+        """Load a LoRA whose keys name diffusers' layers, or ComfyUI's with fused qkv, as the authors' script does.
+
+        Unlike diffusers, that script ignores `.alpha`, and does not swap the final layer's scale and shift.
+        """
+        path, layers = directory / LORA_PATHS[name], dict(self.transformer.named_modules())
+        tensors, comfy_tensors = {}, {}
+        for key, tensor in read_tensors(path).items():
+            key = LORA_PREFIX.sub("", key).replace(".default.", ".")
+            key = key.replace("final_layer.adaLN_modulation.1.", "norm_out.linear.")
+            if key.partition(".lora_")[0] in layers:
+                tensors[f"transformer.{key.replace('lora_down', 'lora_A').replace('lora_up', 'lora_B')}"] = tensor
+            elif not key.endswith(".alpha"):
+                comfy_tensors[f"diffusion_model.{key}"] = tensor
         with wrap_load_errors("a LoRA", str(path)):
-            converted = Flux2KleinPipeline.lora_state_dict(tensors)
-            layers = {key.removeprefix("transformer.").partition(".lora_")[0] for key in converted}
-            if unknown := sorted(layers - dict(self.transformer.named_modules()).keys()):
-                raise HeliosError(f"{path} is not a LoRA of {self.config.base}, which has no layer {unknown[0]}")
-            self.transformer.load_lora_adapter(converted, adapter_name=name)
+            tensors |= Flux2KleinPipeline.lora_state_dict(comfy_tensors) if comfy_tensors else {}
+            if unknown := {key.removeprefix("transformer.").partition(".lora_")[0] for key in tensors} - layers.keys():
+                raise HeliosError(f"{path} is not a LoRA of {self.config.base}, which has no layer {min(unknown)}")
+            self.transformer.load_lora_adapter(tensors, adapter_name=name)
 
     def save_adapter(self, name: str, directory: Path) -> None:
         write_tensors(directory / LORA_PATHS[name], get_peft_model_state_dict(self.transformer, adapter_name=name))

@@ -107,6 +107,25 @@ def test_lora_with_fused_qkv_keys_adds_its_product_to_the_layers(model, tmp_path
         torch.testing.assert_close(model.transformer.get_submodule(name).get_delta_weight("casting"), expected)
 
 
+@pytest.mark.parametrize(
+    ("key", "layer_name"),
+    [
+        ("diffusion_model.final_layer.adaLN_modulation.1", "norm_out.linear"),
+        ("diffusion_model.img_in", "x_embedder"),
+        ("norm_out.linear", "norm_out.linear"),
+        ("transformer.context_embedder", "context_embedder"),
+    ],
+)
+@torch.no_grad()
+def test_lora_outside_the_blocks_is_neither_swapped_nor_scaled_by_alpha(model, tmp_path, key, layer_name):
+    outputs, inputs = model.transformer.get_submodule(layer_name).weight.shape
+    down, up = torch.randn(2, inputs), torch.randn(outputs, 2)
+    (path := tmp_path / LORA_PATHS["casting"]).parent.mkdir()
+    save_file({f"{key}.lora_A.weight": down, f"{key}.lora_B.weight": up, f"{key}.alpha": torch.tensor(16.0)}, path)
+    model.load_adapter("casting", tmp_path)
+    torch.testing.assert_close(model.transformer.get_submodule(layer_name).get_delta_weight("casting"), up @ down)
+
+
 @pytest.mark.parametrize(("layer", "width"), [("double_blocks.7.img_attn.proj", 32), ("single_blocks.0.linear2", 9)])
 def test_lora_of_another_base_is_refused(model, tmp_path, layer, width):
     (path := tmp_path / LORA_PATHS["casting"]).parent.mkdir()

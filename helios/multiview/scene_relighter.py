@@ -165,19 +165,16 @@ class SceneRelighter:
         self.validator.check_lights(lights)
         maps = self.map_views(lambda cache: cache.render_lighting_map(lights))
         if self.caster:
-            images = dict(
-                zip(
-                    maps, self.caster([view.image for view in self.scene.views], list(maps.values()), seed), strict=True
-                )
-            )
-            gains = self.balance_exposures(lambda cache: decode_srgb(cache.downsample(images[cache.view.name])))
+            reflected_light = self.caster.reflect_light([x.image for x in self.scene.views], list(maps.values()), seed)
+            images = dict(zip(maps, reflected_light, strict=True))
+            gains = self.balance_exposures(lambda cache: cache.downsample(images[cache.view.name]))
         else:
             gains = self.albedo_gains
 
         def relight_view(cache: ViewCache) -> np.ndarray:
             name = cache.view.name
             if self.caster:
-                reflected = decode_srgb(images[name]) * cache.upsample(gains[name])[..., None]
+                reflected = images[name] * cache.upsample(gains[name])[..., None]
             else:
                 reflected = reflect_light(cache.view.image, gains[name], maps[name])
             return cache.composite(reflected, lights, sun, float(ambient))

@@ -139,13 +139,27 @@ def test_locate_pixel_inverts_the_projection(scene_relighter):
 
 def test_learned_model_replaces_only_the_reflected_light(scene, scene_relighter, monkeypatch):
     def cast_maps(views, lighting_maps, seed):
-        return [encode_srgb(values / seed) for values in lighting_maps]
+        return [values / seed for values in lighting_maps]
 
-    monkeypatch.setattr("helios.methods.lume.load_caster", lambda name, device, base: cast_maps)
+    monkeypatch.setattr(
+        "helios.methods.lume.load_caster", lambda name, device, base: SimpleNamespace(reflect_light=cast_maps)
+    )
     images = SceneRelighter(scene, "any", SAME_ALBEDO)([LAMP], ambient=0.2, seed=4)
     for view, lighting_map in zip(scene.views, scene_relighter.render_lighting_maps([LAMP]).values(), strict=True):
         expected = 0.2 * decode_srgb(view.image) + lighting_map / 4
         assert np.quantile(np.abs(decode_srgb(images[view.name]) - expected), 0.95) < 0.01
+
+
+def test_exposure_is_equalized_before_the_learned_light_is_clipped(scene, monkeypatch):
+    def cast_maps(views, lighting_maps, seed):
+        return [gain * values for gain, values in zip((1 / 16, 16), lighting_maps, strict=True)]
+
+    monkeypatch.setattr("helios.methods.lume.load_caster", lambda *_: SimpleNamespace(reflect_light=cast_maps))
+    relighter = SceneRelighter(replace(scene, views=scene.views[2:4]), "any", SAME_ALBEDO)
+    images = relighter([replace(LAMP, power=100)], ambient=0)
+    dim, bright = (sample_image(images[view.name], view.camera, (7, 2, 0)) for view in scene.views[2:4])
+    assert bright == pytest.approx(dim, rel=0.15)
+    assert dim.min() > 0.4
 
 
 def test_views_with_different_exposures_agree_on_the_added_light(scene):

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from helios.core.errors import HeliosError, format_truncated_list
 from helios.media.color import decode_srgb, encode_srgb
-from helios.media.tensors import convert_dtype, to_pil
+from helios.media.tensors import convert_dtype
 from helios.methods.helios.upsampling import guided_upsample
 from helios.methods.lume.compact import CompactModel, compose_light
 from helios.methods.lume.config import LORA_PATHS, SIZE_MULTIPLE, VIEW_COUNT, CompactConfig, FluxConfig
 from helios.methods.lume.directory import BUNDLED_NAME, resolve_model
+from helios.models import ops
 from helios.models.checkpoint import load_weights
 from helios.models.directory import WEIGHTS_NAME
 from helios.scenes.filters import resize_image
@@ -52,13 +53,19 @@ class Caster(ABC):
     def relight_views(
         self, views: Sequence[np.ndarray], lighting_maps: Sequence[np.ndarray], seed: int
     ) -> Iterator[np.ndarray]:
-        """Yield the results of `__call__`, for validated arguments."""
+        """Yield the results of `reflect_light`, for validated arguments."""
 
-    @torch.no_grad()
     def __call__(
         self, views: Sequence[np.ndarray], lighting_maps: Sequence[np.ndarray], seed: int = 0
     ) -> list[np.ndarray]:
-        """Return each view under the light of its map alone, as uint8 sRGB of the view's size.
+        """Return the results of `reflect_light` as uint8 sRGB."""
+        return list(map(encode_srgb, self.reflect_light(views, lighting_maps, seed)))
+
+    @torch.no_grad()
+    def reflect_light(
+        self, views: Sequence[np.ndarray], lighting_maps: Sequence[np.ndarray], seed: int = 0
+    ) -> list[np.ndarray]:
+        """Return each view under the light of its map alone, as unclipped float32 linear light of its size.
 
         Args:
             views: uint8 sRGB (H, W, 3).
@@ -90,7 +97,7 @@ class CompactCaster(Caster):
         arrays = (gain[0].expand(-1, 3, -1, -1).permute(0, 2, 3, 1).contiguous().cpu().numpy() for gain in gains)
         for view, *factors in zip(views, lighting_maps, *arrays, strict=True):
             resized = (resize_image(factor, *view.shape[1::-1]) for factor in factors)
-            yield encode_srgb(compose_light(decode_srgb(view), *resized))
+            yield compose_light(decode_srgb(view), *resized)
 
 
 class FluxCaster(Caster):
@@ -112,7 +119,8 @@ class FluxCaster(Caster):
         source, lighting_map = (self.resize_for_model(x, views[0]) for x in (views, lighting_maps))
         for view, relit, resized in zip(views, self.model(source, lighting_map, seed).cpu(), source.cpu(), strict=True):
             image = torch.from_numpy(view.copy()).permute(2, 0, 1) / 255
-            yield np.array(to_pil(guided_upsample(relit[None], resized[None], image[None])[0]))
+            upsampled = guided_upsample(relit[None], resized[None], image[None])[0].clamp(0, 1)
+            yield ops.decode_srgb(upsampled).permute(1, 2, 0).contiguous().numpy()
 
 
 def load_caster(

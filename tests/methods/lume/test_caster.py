@@ -46,6 +46,12 @@ def test_result_is_linear_in_the_power_of_the_lights(caster):
     torch.testing.assert_close(bright, 2 * dim, atol=0.01, rtol=0)
 
 
+def test_reflected_light_is_neither_clipped_nor_quantized(caster):
+    dark, bright = (caster.reflect_light([VIEW], [power * MAP])[0] for power in (0.001, 100))
+    assert bright.max() > 2
+    assert len(np.unique(dark)) > 256
+
+
 def test_result_keeps_the_detail_of_the_source_and_the_edges_of_the_map(caster):
     view, lighting_map = np.full((720, 1280, 3), 100, np.uint8), np.zeros((720, 1280, 3), np.float32)
     view[::2], lighting_map[:, 645:] = 160, 1

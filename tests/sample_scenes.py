@@ -41,13 +41,21 @@ def render_photo(camera):
     return np.array([[160, 200, 250], [110, 110, 110], [170, 60, 50], [150, 130, 90]], np.uint8)[labels]
 
 
+@cache
+def render_textured_photo(camera):
+    """Return `render_photo` times a pattern that is fixed to the surfaces."""
+    points = camera.unproject(depth := get_true_renderer().render_depth(camera))
+    waves = np.sin(points @ np.random.default_rng(0).normal(0, 1.5, (3, 12)) + np.arange(12)).mean(2, keepdims=True)
+    return (render_photo(camera) * (1 + waves * (depth > 0)[..., None])).clip(0, 255).astype(np.uint8)
+
+
 def make_scene(cameras=ORBIT):
     return Scene(tuple(View(name, render_photo(camera), camera) for name, camera in cameras.items()), MESH)
 
 
-def save_photo(path, camera):
+def save_photo(path, camera, render=render_photo):
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(render_photo(camera)).save(path)
+    Image.fromarray(render(camera)).save(path)
 
 
 def write_mesh_scene(root, mesh_name="mesh.ply"):
@@ -120,19 +128,124 @@ def write_nuscenes_scene(root):
     return root
 
 
-def write_kitti_scene(root, sample="000008"):
-    """The lidar's frame is the world, moved to `LIDAR_POSITION`."""
+def write_kitti_scene(root, sample="000008", layout="object"):
+    """The lidar's frame is the world, moved to `LIDAR_POSITION`. A raw drive is `root`, below its calibration."""
     camera, baseline = RIG["CAM_FRONT"], make_pose(0, (0.06, 0, 0))
-    rectification = make_pose(0.01, (0, 0, 0))
+    rectification, projection = make_pose(0.01, (0, 0, 0)), INTRINSICS @ baseline[:3]
     lidar_to_camera = np.linalg.inv(camera.camera_to_world) @ make_pose(0, LIDAR_POSITION)
-    matrices = {
-        "P2": INTRINSICS @ baseline[:3],
-        "R0_rect": rectification[:3, :3],
-        "Tr_velo_to_cam": (np.linalg.inv(baseline @ rectification) @ lidar_to_camera)[:3],
-    }
-    save_photo(root / "image_2" / f"{sample}.png", camera)
-    write_sweep(root / "velodyne" / f"{sample}.bin", scan_lidar() - LIDAR_POSITION, 4)
-    (root / "calib").mkdir(exist_ok=True)
-    lines = (f"{key}: {' '.join(map(str, matrix.flat))}\n" for key, matrix in matrices.items())
-    (root / "calib" / f"{sample}.txt").write_text("".join(lines) + "\n")
+    unrectified = (np.linalg.inv(baseline @ rectification) @ lidar_to_camera)[:3]
+    files = {
+        "object": {
+            f"calib/{sample}.txt": {"P2": projection, "R0_rect": rectification[:3, :3], "Tr_velo_to_cam": unrectified}
+        },
+        "odometry": {"calib.txt": {"P2": projection, "Tr": rectification[:3, :3] @ unrectified}},
+        "raw": {
+            "../calib_velo_to_cam.txt": {"R": unrectified[:, :3], "T": unrectified[:, 3]},
+            "../calib_cam_to_cam.txt": {
+                "calib_time": "09-Jan-2012 13:57:47",
+                "R_rect_00": rectification[:3, :3],
+                "P_rect_02": projection,
+                "S_rect_02": (160.0, 120.0),
+            },
+        },
+    }[layout]
+    images, sweeps = ("image_02/data", "velodyne_points/data") if layout == "raw" else ("image_2", "velodyne")
+    save_photo(root / images / f"{sample}.png", camera)
+    write_sweep(root / sweeps / f"{sample}.bin", scan_lidar() - LIDAR_POSITION, 4)
+    for name, matrices in files.items():
+        (root / name).parent.mkdir(exist_ok=True)
+        lines = (f"{key}: {' '.join(map(str, np.ravel(matrix)))}\n" for key, matrix in matrices.items())
+        (root / name).write_text("".join(lines) + "\n")
+    return root
+
+
+def save_depth(path, camera, depth_scale=1000):
+    """Write noise-free depth in whole millimeters, up to 12 m."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    depth = get_true_renderer().render_depth(camera)
+    Image.fromarray((np.round(1000 * depth * (depth < 12)) * depth_scale / 1000).astype(np.uint16)).save(path)
+
+
+def declare_settings(root, **settings):
+    """Add `settings` to the scene file in `root`, which is created if it is missing."""
+    path = root / "scene.yaml"
+    path.write_text(yaml.safe_dump((yaml.safe_load(path.read_text()) if path.exists() else {}) | settings))
+    return root
+
+
+def write_textured_mesh_scene(root, cameras=ORBIT, convert_pose=np.copy):
+    views = []
+    for name, camera in cameras.items():
+        save_photo(root / f"{name}.png", camera, render_textured_photo)
+        pose = convert_pose(camera.camera_to_world).tolist()
+        views.append({"image": f"{name}.png", "intrinsics": camera.intrinsics.tolist(), "camera_to_world": pose})
+    TRUTH.export(root / "mesh.ply")
+    return declare_settings(root, mesh="mesh.ply", views=views)
+
+
+def write_7scenes_scene(root, cameras=ORBIT, convert_pose=np.copy):
+    for name, camera in cameras.items():
+        save_photo(root / f"{name}.color.png", camera, render_textured_photo)
+        save_depth(root / f"{name}.depth.png", camera)
+        np.savetxt(root / f"{name}.pose.txt", convert_pose(camera.camera_to_world))
+    np.savetxt(root / "camera-intrinsics.txt", camera.intrinsics)
+    return root
+
+
+def write_scannet_scene(root):
+    for directory in ("pose", "intrinsic"):
+        (root / directory).mkdir(parents=True)
+    for index, camera in enumerate(ORBIT.values()):
+        save_photo(root / "color" / f"{5 * index}.png", camera, render_textured_photo)
+        save_depth(root / "depth" / f"{5 * index}.png", camera)
+        np.savetxt(root / "pose" / f"{5 * index}.txt", camera.camera_to_world)
+    for sensor in ("color", "depth"):
+        np.savetxt(root / "intrinsic" / f"intrinsic_{sensor}.txt", np.pad(INTRINSICS, (0, 1)) + np.diag([0, 0, 0, 1]))
+    return root
+
+
+def write_tum_scene(root):
+    """The three streams have different timestamps, and the trajectory has more rows than there are images."""
+    rows = {name: ["# timestamp ..."] for name in ("rgb", "depth", "groundtruth")}
+    for index, camera in enumerate(ORBIT.values()):
+        time, pose = 1305031102.1753 + index, camera.camera_to_world
+        save_photo(root / "rgb" / f"{time:.6f}.png", camera, render_textured_photo)
+        save_depth(root / "depth" / f"{time + 0.01:.6f}.png", camera, 5000)
+        rows["rgb"].append(f"{time:.6f} rgb/{time:.6f}.png")
+        rows["depth"].append(f"{time + 0.01:.6f} depth/{time + 0.01:.6f}.png")
+        values = [time - 0.004, *pose[:3, 3], *Rotation.from_matrix(pose[:3, :3]).as_quat()]
+        rows["groundtruth"] += [" ".join(map(str, values)), f"{time + 0.5} 0 0 0 0 0 0 1"]
+    for name, lines in rows.items():
+        (root / f"{name}.txt").write_text("\n".join(lines))
+    np.savetxt(root / "camera-intrinsics.txt", INTRINSICS)
+    return root
+
+
+def write_nerfstudio_scene(root, cameras=ORBIT, **keys):
+    frames = []
+    for name, camera in cameras.items():
+        save_photo(root / "images" / f"{name}.png", camera, render_textured_photo)
+        save_depth(root / "depth" / f"{name}.png", camera)
+        paths = {"file_path": f"./images/{name}.png", "depth_file_path": f"depth/{name}.png"}
+        frames.append(paths | {"transform_matrix": (camera.camera_to_world * (1, -1, -1, 1)).tolist()})
+    document = {"fl_x": 130, "fl_y": 130, "cx": 82.5, "cy": 58.5, "w": 160, "h": 120, "frames": frames[::-1]}
+    (root / "transforms.json").write_text(json.dumps(document | keys))
+    return root
+
+
+def write_colmap_scene(root, cameras=ORBIT, model="PINHOLE 160 120 130 130 82.5 58.5", points=()):
+    """Write a text model whose unit is 4 m. Without `points` (N, 3) in meters, it has a mesh."""
+    (directory := root / "sparse" / "0").mkdir(parents=True)
+    images = []
+    for number, (name, camera) in enumerate(cameras.items(), 1):
+        save_photo(root / "images" / f"{name}.png", camera, render_textured_photo)
+        pose = np.linalg.inv(camera.camera_to_world)
+        values = [number, *Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True), *pose[:3, 3] / 4]
+        images.append(f"{' '.join(map(str, values))} 1 {name}.png\n\n")
+    (directory / "cameras.txt").write_text(f"1 {model}\n")
+    (directory / "images.txt").write_text("".join(images))
+    rows = (f"{number} {x / 4} {y / 4} {z / 4} 0 0 0 1\n" for number, (x, y, z) in enumerate(points, 1))
+    (directory / "points3D.txt").write_text("".join(rows))
+    if not len(points):
+        TRUTH.copy().apply_scale(1 / 4).export(root / "meshed-delaunay.ply")
     return root

@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from typer import Argument, Option, echo
 
 from helios.cli.command import (
-    DepthScale,
     Device,
     Model,
     Sample,
@@ -18,6 +17,8 @@ from helios.cli.command import (
 
 app = create_app()
 
+DepthScale = Annotated[float | None, Option(help="The units of a depth image in one meter. Default: the format's.")]
+Scale = Annotated[float | None, Option(help="The meters in one unit of the scene. COLMAP scenes require it.")]
 SCENE_HELP = "A scene file, a directory in the layout of 7-Scenes, nuScenes or KITTI, or `example`."
 MODEL_HELP = "lume-compact, physical (albedo times lighting map), or a Lume-Palette model's directory."
 SUN_HELP = "Relight the views to this solar altitude first. Default: they keep their own light."
@@ -34,7 +35,8 @@ def main(
     base: Annotated[str | None, Option(help="The Flux.2 Klein model under LoRAs. Default: their own.")] = None,
     view: Views = None,
     sample: Sample = None,
-    depth_scale: DepthScale = 1000,
+    depth_scale: DepthScale = None,
+    scale: Scale = None,
     maps: Annotated[bool, Option(help="Also write the lighting maps, to OUT/maps.")] = False,
     image_format: Annotated[Literal["png", "jpg", "webp"], Option("--format", help="Of the images.")] = "png",
     helios_model: Model = "bundled",
@@ -51,7 +53,7 @@ def main(
         from helios.scenes.lights_file import LightsConfig
 
         lights_config, out, suffix = LightsConfig.load(lights.expanduser()), out.expanduser(), f".{image_format}"
-        loaded_scene = load_scene(scene, view or (), sample=sample, depth_scale=depth_scale)
+        loaded_scene = load_scene(scene, view or (), sample=sample, depth_scale=depth_scale, scale=scale)
         world_lights = lights_config.build_lights(loaded_scene, lights)
         for directory in (out, out / "maps") if maps else (out,):
             plan_output_paths((item.name for item in loaded_scene.views), directory, suffix)

@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Option
 
 import helios
-from helios.cli.command import DepthScale, Device, Model, Port, Sample, Views, create_app, report_user_errors
+from helios.cli.cast import DepthScale, Scale
+from helios.cli.command import Device, Model, Port, Sample, Views, create_app, report_user_errors
 from helios.core.errors import require_extra
 
 app = create_app()
@@ -21,7 +22,8 @@ def main(
     scene: Annotated[Path | None, Option(help="The scene of the lights tab. Default: the bundled street.")] = None,
     view: Views = None,
     sample: Sample = None,
-    depth_scale: DepthScale = 1000,
+    depth_scale: DepthScale = None,
+    scale: Scale = None,
 ) -> None:
     """Serve an interactive relighting page on the loopback address."""
     with report_user_errors():
@@ -33,7 +35,9 @@ def main(
 
         @cache
         def get_scene_relighter() -> "helios.SceneRelighter":
-            loaded_scene = helios.load_scene(scene or "example", view or (), sample=sample, depth_scale=depth_scale)
+            loaded_scene = helios.load_scene(
+                scene or "example", view or (), sample=sample, depth_scale=depth_scale, scale=scale
+            )
             return helios.SceneRelighter(loaded_scene, relighter=relighter)
 
         demo = build_demo(relighter := Relighter(model, device))

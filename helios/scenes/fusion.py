@@ -1,6 +1,7 @@
 """Fusion of posed depth maps to one mesh, through a sparse truncated signed distance field (TSDF)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from helios.core.errors import HeliosError
 from helios.scenes.depth_map import DepthMap
 from helios.scenes.meshing import smooth_mesh, triangulate_quads
-from helios.scenes.scene import Mesh
+from helios.scenes.scene import Mesh, make_pose
 
 VOXELS_PER_DEPTH = 100  # the voxel size is the median depth over this
 TRUNCATION = 3  # voxels
@@ -28,9 +29,16 @@ def measure_agreement(maps: Sequence[DepthMap], factor: float) -> float:
     return float(np.concatenate([*agreements, [0]]).mean())
 
 
-def check_depth_unit(maps: Sequence[DepthMap], median_depth: float) -> None:
+def measure_median_depth(maps: Sequence[DepthMap]) -> float:
+    depths = np.concatenate([depth_map.sample_rays(8)[1] for depth_map in maps])
+    if not depths.size:
+        raise HeliosError("no view has any geometry: the depth maps are empty, or no point projects into them")
+    return float(np.median(depths))
+
+
+def check_depth_unit(maps: Sequence[DepthMap]) -> None:
     """Raise `HeliosError` if the depths are implausible, or if they match the poses much better in another unit."""
-    if not MEDIAN_DEPTH_RANGE[0] <= median_depth <= MEDIAN_DEPTH_RANGE[1]:
+    if not MEDIAN_DEPTH_RANGE[0] <= (median_depth := measure_median_depth(maps)) <= MEDIAN_DEPTH_RANGE[1]:
         raise HeliosError(f"depth is in the wrong unit: its median is {median_depth:.3g} m; set depth_scale")
     best, factor = max((measure_agreement(maps, factor), factor) for factor in UNIT_FACTORS)
     if best > (agreement := measure_agreement(maps, 1)) + 0.15:
@@ -93,13 +101,14 @@ def extract_surface(keys: np.ndarray, distances: np.ndarray) -> Mesh:
 
 def fuse_depth_maps(maps: Sequence[DepthMap]) -> Mesh:
     """Return one smooth mesh of the surfaces in `maps`."""
-    depths = np.concatenate([depth_map.sample_rays(8)[1] for depth_map in maps])
-    if not depths.size:
-        raise HeliosError("the depth maps have no valid pixel")
-    check_depth_unit(maps, median_depth := float(np.median(depths)))
-    voxel_size = median_depth / VOXELS_PER_DEPTH
+    voxel_size = measure_median_depth(maps) / VOXELS_PER_DEPTH
+    # A voxel's key cannot hold a georeferenced position. The offset keeps rays off the boundaries of blocks.
+    origin = maps[0].camera.position + voxel_size * np.sqrt([0.2, 0.3, 0.5])
+    recentering = make_pose(np.eye(3), -origin)
+    maps = [DepthMap(x.depth, replace(x.camera, camera_to_world=recentering @ x.camera.camera_to_world)) for x in maps]
     indices = allocate_blocks(maps, voxel_size)
     distances = integrate_distances(maps, voxel_size * indices, TRUNCATION * voxel_size).ravel()
     order = np.argsort(keys := encode_keys(indices).ravel())
     surface = extract_surface(keys[order], np.where(distances == 0, 1e-6, distances)[order])
-    return smooth_mesh(Mesh(voxel_size * surface.vertices, surface.faces), position_steps=3, normal_steps=6)
+    mesh = smooth_mesh(Mesh(voxel_size * surface.vertices, surface.faces), position_steps=3, normal_steps=6)
+    return replace(mesh, vertices=mesh.vertices + origin)

@@ -1,51 +1,52 @@
 """What the scene formats share."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import Any
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from helios.core.errors import HeliosError, format_truncated_list, prefix_errors
-from helios.media.images import load_image
-from helios.scenes.scene import Camera, View
-
-MAX_VIEW_COUNT = 250
 
 
-@dataclass(frozen=True)
-class LoadOptions:
-    views: Sequence[str]
-    sample: str | None
-    depth_scale: float
-
-    def select_views(self, names: Sequence[str]) -> list[str]:
-        """Return those of `names` that match a pattern of `views`."""
-        for pattern in self.views:
-            if not any(fnmatchcase(name, pattern) for name in names):
-                raise HeliosError(f"no view matches {pattern!r}; the views are {format_truncated_list(names, 8)}")
-        selected = [name for name in names if any(fnmatchcase(name, pattern) for pattern in self.views or "*")]
-        if len(selected) > MAX_VIEW_COUNT:
-            raise HeliosError(f"{len(selected)} views exceed the limit of {MAX_VIEW_COUNT}: select some with --view")
-        return selected
-
-    def select_sample(self, samples: Sequence[str]) -> str:
-        """Return `sample`, or the only one of `samples`."""
-        if self.sample in samples or (self.sample is None and len(samples) == 1):
-            return self.sample or samples[0]
-        raise HeliosError(f"--sample must be one of {format_truncated_list(samples, 3)}, got {self.sample}")
+def select_sample(samples: Sequence[str], sample: str | None) -> str:
+    """Return `sample`, or the only one of `samples`."""
+    if sample in samples or (sample is None and len(samples) == 1):
+        return sample or samples[0]
+    raise HeliosError(f"--sample must be one of {format_truncated_list(samples, 3)}, got {sample}")
 
 
-def load_view(name: str, image_path: Path, intrinsics: Any, camera_to_world: Any) -> View:
-    """Load a view. `intrinsics` describe the image as a viewer shows it, after its EXIF orientation."""
-    image = load_image(image_path).oriented_rgb
-    with prefix_errors(f"view {name}"):
-        camera = Camera(intrinsics, camera_to_world, *image.size)
-        if not (0 <= camera.intrinsics[0, 2] <= image.width and 0 <= camera.intrinsics[1, 2] <= image.height):
-            raise HeliosError(f"the principal point is outside the {image.width}×{image.height} image (resized?)")
-    return View(name, np.asarray(image), camera)
+def find_existing(paths: Iterable[Path]) -> Path | None:
+    return next(filter(Path.exists, paths), None)
+
+
+def find_image(directory: Path, stem: str) -> Path:
+    """Return the PNG or JPEG file with the name `stem`. If there is none, reading the result names the PNG file."""
+    paths = [directory / f"{stem}.{suffix}" for suffix in ("png", "jpg")]
+    return find_existing(paths) or paths[0]
+
+
+def name_views(image_paths: Sequence[str]) -> list[str]:
+    """Return the stems of `image_paths`, with their directories if the stems alone are not unique."""
+    paths = list(map(PurePosixPath, image_paths))
+    stems = [path.stem for path in paths]
+    return stems if len(set(stems)) == len(stems) else ["_".join([*x.parent.parts, x.stem]).strip("./_") for x in paths]
+
+
+def make_intrinsics(fx: float, fy: float, cx: float, cy: float) -> np.ndarray:
+    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+
+
+def read_lines(path: Path) -> list[str]:
+    with prefix_errors(path):
+        return path.read_text("utf-8-sig").splitlines()
+
+
+def load_matrix(path: Path) -> np.ndarray:
+    """Read rows of numbers. Visual C++, with which ScanNet was written, spells a non-finite one as `-1.#INF`."""
+    rows = [line.replace(",", " ").replace("1.#INF", "inf").replace("1.#IND", "nan") for line in read_lines(path)]
+    with prefix_errors(path), warnings.catch_warnings(action="ignore"):
+        return np.loadtxt(rows)
 
 
 def load_sweep(path: Path, column_count: int) -> np.ndarray:

@@ -148,6 +148,51 @@ def write_labelme(root):
         write_text(root / f"json/{stem}.json", content | {"imageData": base64.b64encode(image.read_bytes()).decode()})
 
 
+def make_cvat_image(index, name, subset="Train", extra=""):
+    boxes = "".join('<box label="car" occluded="0" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'.format(*box) for box in CARS)
+    return f'<image id="{index}" name="{name}" subset="{subset}" width="96" height="54">{boxes}{extra}</image>\n'
+
+
+def write_cvat(root):
+    for stem, time_of_day in FRAMES.items():
+        save_frame(root / f"images/Train/{stem}.jpg", time_of_day)
+    images = "".join(make_cvat_image(index, f"{stem}.jpg") for index, stem in enumerate(FRAMES))
+    write_text(root / "annotations.xml", f"<annotations>\n<version>1.1</version>\n{images}</annotations>")
+
+
+def make_fiftyone_detections(label):
+    return [{"label": label, "bounding_box": [left / 96, top / 54, 20 / 96, 20 / 54]} for left, top, *_ in CARS]
+
+
+def write_fiftyone_labels(root):
+    for stem, time_of_day in FRAMES.items():
+        save_frame(root / f"data/{stem}.jpg", time_of_day)
+    labels = dict.fromkeys(FRAMES, make_fiftyone_detections(1))
+    write_text(root / "labels.json", {"classes": ["bus", "car"], "labels": labels})
+
+
+def write_fiftyone_samples(root, tags=("train", "train")):
+    samples, ids = [], ({"_id": {"$oid": f"{number:a>24}"}} for number in range(99))
+    for (stem, time_of_day), tag in zip(FRAMES.items(), tags, strict=True):
+        save_frame(root / f"data/{stem}.jpg", time_of_day)
+        sample = next(ids) | {"filepath": f"data/{stem}.jpg", "tags": [tag]}
+        for field, extra in (("ground_truth", {}), ("predictions", {"confidence": 0.5})):
+            detections = [next(ids) | item | extra for item in make_fiftyone_detections("car")]
+            sample[field] = {"_cls": "Detections", "detections": detections}
+        samples.append(sample)
+    write_text(root / "samples.json", {"samples": samples})
+
+
+def write_mot(root):
+    root /= "train/MOT17-02"
+    for stem, time_of_day in FRAMES.items():
+        save_frame(root / f"img1/{stem}.jpg", time_of_day)
+    boxes = [f"{track},{left + 1},{top + 1},20,20" for track, (left, top, *_) in enumerate(CARS, 1)]
+    write_text(root / "gt/gt.txt", "".join(f"{frame},{box},1,3,1.0\n" for box in boxes for frame in (1, 2)))
+    write_text(root / "det/det.txt", "1,-1,7,21,20,20,0.9\n2,-1,7,21,20,20,0.8\n")
+    write_text(root / "seqinfo.ini", "[Sequence]\nname=MOT17-02\nimDir=img1\nseqLength=2\nimExt=.jpg\n")
+
+
 def write_nuscenes(root):
     """Two samples in Boston, at noon and at midnight, from two cameras and a lidar."""
     sensors = {"CAM_FRONT": "camera", "CAM_BACK": "camera", "LIDAR_TOP": "lidar"}
@@ -176,4 +221,4 @@ def write_nuscenes(root):
 
 
 BOX_DATASETS = [write_yolo, write_darknet, write_coco, write_scalabel, write_voc, write_kitti, write_cityscapes]
-BOX_DATASETS += [write_labelme]
+BOX_DATASETS += [write_labelme, write_cvat, write_fiftyone_labels, write_fiftyone_samples, write_mot]

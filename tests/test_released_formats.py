@@ -193,3 +193,10 @@ def test_released_result_of_another_source_is_kept(output_directory):
     Image.open("coco/train/1.jpg").rotate(180).save("coco/train/1.jpg")
     assert relight_coco(output_directory).stderr.count("--prune") == 2
     assert_unmodified(mtimes, 4)
+
+
+def test_cvat_directory_from_before_its_boxes_were_read_gets_its_entries():
+    extract_outputs()
+    result = invoke_cli(relight.app, "cvat", "--sun", "-20", "--model", "model", "--combine", "-o", "cvat-0.3.0")
+    assert result.exit_code == 0
+    assert [len(boxes) for boxes in load_boxes(read_manifest(Path("cvat-0.3.0/manifest.csv")))] == [1, 1]

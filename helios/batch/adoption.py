@@ -21,7 +21,7 @@ def adopt_results(job: Job, journal: Journal) -> Iterator[str]:
         if entry.owner and (journal.root / entry.owner).exists():
             continue
         # Version 1 hashed no camera, and no boxes of the formats that it did not read.
-        boxed, unboxed = (compute_job_fingerprint(job, labels, False) for labels in (None, []))
+        boxed, unboxed = compute_job_fingerprint(job, None, False), compute_job_fingerprint(job, [], False)
         is_same_path = entry.source == journal.get_name(job.frame.path)
         if entry.fingerprint in (boxed, unboxed, compute_job_fingerprint(job)) or is_same_path:
             yield entry.owner

@@ -59,6 +59,7 @@ def execute_plan(
     settings |= {"sun": [sun.name for sun in plan.ranges], "weights": relighter.weights_sha256, "steady": steady}
     settings |= {"steady_stills": bool(options.steady), "keep": options.keep and hash_files([options.keep])}
     settings |= {"variety": plan.variety, "camera": camera and camera.model_dump()}
+    settings["all_splits"] = plan.all_splits
     settings["reference"] = options.reference and hash_files([options.reference])
     settings["descriptors"] = hash_files([relighter.directory / DESCRIPTORS_NAME]) if call_options["variety"] else None
     return run_plan(plan, processor, settings, group, on_error)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
@@ -10,13 +10,16 @@ from pathlib import Path
 from helios.core.errors import HeliosError, format_truncated_list
 from helios.core.solar import solar_altitude
 from helios.data.dataset import Dataset, Frame, parse_index_files, scan_dataset
-from helios.data.formats.base import Role, Tree
+from helios.data.file_kinds import is_sensor_data, is_text
+from helios.data.formats.base import Record, Role, Tree
 from helios.data.lighting import classify_altitude
 from helios.data.manifest import RELIT, parse_cells, parse_manifest
 from helios.data.references import ImageIndex, make_absolute
 from helios.data.sequences import parse_sequence_id
+from helios.data.splits import Split, parse_directory_split, parse_split
 from helios.data.table import Cell, check_utf8_name, parse_degrees, read_header
-from helios.media.listing import list_tree
+from helios.media.images import is_image
+from helios.media.listing import Listing, list_tree
 
 
 @dataclass(eq=False)
@@ -26,6 +29,8 @@ class InputDataset:
     rows: dict[Path, list[dict[str, Cell]]] = field(default_factory=dict)  # a manifest's rows for each frame
     altitudes: dict[Path, float] = field(default_factory=dict)  # where the manifest gives them
     header: dict[str, str] = field(default_factory=dict)  # the manifest's spelling of each column
+    copied: Container[Path] = ()  # the files that --labels names
+    tracks: dict[Path, str] = field(init=False)  # the video's name, for each frame of a tracking set
 
     def __post_init__(self) -> None:
         for path in list(self.dataset.frames):
@@ -34,6 +39,51 @@ class InputDataset:
             except HeliosError as error:
                 del self.dataset.frames[path]
                 self.dataset.errors[path] = str(error)
+        self.tracks = {image: record.track for image, record in self.iter_records() if record.track}
+        self.assign_track_files()
+
+    def iter_records(self) -> Iterator[tuple[Path, Record]]:
+        for parsed in filter(None, self.dataset.sidecars.values()):
+            yield from ((image, r) for r in parsed.records for image in r.images if image in self.dataset.frames)
+
+    def assign_track_files(self) -> None:
+        """Give the shared files in a video's directory to its frames, so that each version of it has them."""
+        frames, root = defaultdict[Path, list[Path]](list), self.dataset.tree.root
+        for frame, track in self.tracks.items():
+            for directory in frame.relative_to(root).parents:
+                if directory.name == track:
+                    frames[root / directory].append(frame)
+        for path in self.dataset.sidecars.keys() - self.dataset.owners.keys() if frames else ():
+            if owners := next((frames[directory] for directory in path.parents if directory in frames), None):
+                self.dataset.owners[path] = owners
+
+    def find_held_out_frames(self) -> set[Path]:
+        """Return the frames that are in no training split: by the manifest, else index files, else directories."""
+        root, listed = self.dataset.tree.root, defaultdict[Path, set[Split | None]](set)
+        for parsed in filter(None, self.dataset.sidecars.values()):
+            parsed.infer_splits(root)
+        for image, record in self.iter_records():
+            listed[image].add(record.split)
+
+        def is_held_out(frame: Path) -> bool:
+            stated = {parse_split(str(row.get("split"))) for row in self.rows.get(frame, [])}
+            return ((stated - {None}) or (listed[frame] - {None}) or {parse_directory_split(frame, root)}) == {"val"}
+
+        return set(filter(is_held_out, self.dataset.frames))
+
+
+def read_input_directory(listing: Listing, overrides: dict[Path, Role]) -> InputDataset:
+    """Of the files that no format describes, only text and sensor data are kept. Any other may hold source pixels."""
+    dataset = scan_dataset(listing, overrides)
+    for path, parsed in list(dataset.sidecars.items()):
+        try:
+            if parsed or path in overrides or is_image(path) or is_text(path) or is_sensor_data(path, listing.root):
+                continue
+            dataset.excluded[path] = "binary files that may hold source pixels"
+        except OSError as error:
+            dataset.errors[path] = f"{path}: {error.strerror}"
+        del dataset.sidecars[path]
+    return InputDataset(listing.root, dataset, copied=overrides)
 
 
 def is_dataset(path: Path) -> bool:
@@ -62,9 +112,7 @@ def read_input_datasets(
                 raise HeliosError(f"--{role}s {glob} matches no file in an input directory")
             overrides |= dict.fromkeys(files, role)
     inputs = [
-        InputDataset(listings[path].root, scan_dataset(listings[path], overrides))
-        if path in listings
-        else read_input_manifest(path)
+        read_input_directory(listings[path], overrides) if path in listings else read_input_manifest(path)
         for path in paths
     ]
     if ambiguous := [path for source in inputs for path in source.dataset.ambiguous]:

@@ -23,6 +23,7 @@ class BatchOptions(BaseConfig):
     frames: Sequence[str] = ()
     label_edits: Literal["flag", "ignore", "none"] = "flag"
     combine: bool = False
+    all_splits: bool = False
     prune: bool = False
     lights: float = Field(1.0, ge=0, le=1)
     headlamps: bool | None = None  # None: on, except for a rig's side and rear cameras

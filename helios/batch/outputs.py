@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from helios.batch.index_files import PRUNE_HINT, IndexEncoder, Versions, has_content
 from helios.batch.journal import Journal, compute_file_fingerprint, compute_job_fingerprint
 from helios.batch.output_manifest import OutputManifest
 from helios.batch.ownership import find_stale_outputs, remove_files
@@ -16,19 +17,10 @@ from helios.batch.visibility import InvisibleIndices
 from helios.core.errors import HeliosError, format_truncated_list
 from helios.core.files import hash_values, wrap_write_errors
 from helios.core.progress import track_progress
-from helios.data.formats import ParsedFile, keep_records
-from helios.data.formats.base import Record, Rewrite, Tree, Version
+from helios.data.formats.base import Version
 from helios.data.lighting import estimate_altitude
 from helios.media.images import is_image, load_image
 from helios.media.video import is_video
-
-HINT = "choose another -o, or pass --prune to replace it"
-
-type Versions = dict[Path, list[Version]]
-
-
-def has_content(path: Path, content: bytes) -> bool:
-    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
 
 
 @dataclass
@@ -49,7 +41,7 @@ class DatasetWriter:
         """Return whether `path` must be written, and its entry's details. Raise if the existing file must be kept."""
         state, details = self.journal.get_state(path, fingerprint, source)
         if state == "stale":
-            raise HeliosError(f"{path} is kept, because it was made from another file than {source} is now: {HINT}")
+            raise HeliosError(f"{path} is kept, because {source} is not the file it was made from: {PRUNE_HINT}")
         if state == "conflict":
             raise HeliosError(f"{path} was edited, so it is kept, but it is out of date: move it to get a new one")
         self.edited += [path] if state == "edited" else []
@@ -104,52 +96,25 @@ class DatasetWriter:
         return altitudes
 
     def write_sidecars(self, target: OutputDataset, versions: Versions) -> None:
-        dataset, label_edits = target.source.dataset, self.plan.options.label_edits
-        invisible = {
-            (id(record), job.output): indices
-            for job in target.jobs
-            for (_, record), indices in zip(job.frame.labels, self.invisible.get(job, []), strict=False)
-        }
+        dataset, owner = target.source.dataset, self.journal.get_name(target.source.path)
         files = [path for path in self.journal.list_files() if path.is_relative_to(target.directory)]
-        earlier = set(files) - {version.path for group in versions.values() for version in group}
-        output_tree = Tree(target.directory, files if earlier else ())
-        # If frames have disappeared from the input, its other files may belong to another recording too.
-        owner = self.journal.get_name(target.source.path)
+        encoder = IndexEncoder(self.plan, target, versions, self.invisible, files)
+        # If frames have disappeared from the input, its shared files may belong to another recording too.
         has_lost_frames = any(
             (is_image(path) or is_video(path)) and self.journal.entries[self.journal.get_name(path)][-1].owner == owner
-            for path in earlier
+            for path in encoder.earlier_files
         )
-
-        def list_versions(record: Record, prefix: str | None) -> list[Version]:
-            """Return the versions of the record's image, or only the one with `prefix` for a per-frame file."""
-            found = next(filter(None, map(versions.get, record.images)), [])
-            found = [version for version in found if prefix is None or version.prefix in (prefix, None)]
-            if label_edits == "none":
-                return [version._replace(time_of_day=None) for version in found]
-            return [version._replace(invisible=invisible.get((id(record), version.path), ())) for version in found]
-
-        def encode_file(parsed: ParsedFile, version: Version) -> bytes:
-            records = [list_versions(record, version.prefix) for record in parsed.records]
-            rewrite = Rewrite(dataset.tree, parsed.path, target.directory, records, label_edits == "ignore")
-            content = parsed.encode(rewrite)
-            if parsed.is_per_frame or not earlier or not version.path.is_file() or has_content(version.path, content):
-                return content
-            try:
-                return keep_records(version.path, content, parsed.format, earlier, output_tree)
-            except HeliosError as error:
-                if self.journal.prune:
-                    return content
-                raise HeliosError(f"{error}. It is kept for the earlier results that it lists: {HINT}") from None
-
         for path, parsed in track_progress(dataset.sidecars.items(), "copying", len(dataset.sidecars)):
             is_left_out = all(self.plan.summary.files.get(owner) == LEFT_OUT for owner in dataset.owners.get(path, ()))
             status = LEFT_OUT if is_left_out else "left out as labels of failed images"
             try:
                 for version in versions[path]:
                     if parsed:
-                        self.write_content(version.path, target.source.path, path, encode_file(parsed, version))
+                        self.write_content(version.path, target.source.path, path, encoder.encode_file(parsed, version))
                     else:
-                        self.copy_file(version, target.source.path, has_lost_frames and version.prefix is None)
+                        self.copy_file(
+                            version, target.source.path, has_lost_frames and len(dataset.owners.get(path, ())) != 1
+                        )
                 self.plan.summary.set_status(path, COPIED if versions[path] else status)
             except HeliosError as error:
                 self.add_error(path, error)

@@ -12,6 +12,7 @@ from PIL import Image
 
 from helios.batch.altitudes import AltitudeRange, parse_altitude_ranges
 from helios.batch.inputs import InputDataset, is_dataset, read_input_datasets
+from helios.batch.label_checks import check_label_files
 from helios.batch.options import BatchOptions
 from helios.batch.settings import read_stored_settings
 from helios.batch.summary import LEFT_OUT, RunSummary
@@ -54,8 +55,17 @@ class OutputDataset:
     is_combined: bool
     jobs: list[Job] = field(default_factory=list)
 
-    def relocate(self, path: Path) -> Path:
-        return self.directory / path.relative_to(self.source.dataset.tree.root)
+    def relocate(self, path: Path, prefix: str | None = "", frame: Path | None = None) -> Path:
+        """Return the output of `path` that belongs to the version of `frame` with `prefix`.
+
+        The prefix goes on the directory of the frame's video if `path` has one, and otherwise on the file name.
+        """
+        *directories, name = path.relative_to(self.source.dataset.tree.root).parts
+        track = self.source.tracks.get(frame) if frame else None
+        if prefix and (track not in directories or name.startswith(track or "")):
+            name = prefix + name
+        directories = [f"{prefix}{part}" if prefix and part == track else part for part in directories]
+        return self.directory.joinpath(*directories, name)
 
     def list_frame_versions(self, jobs: list[Job]) -> dict[Path, list[Version]]:
         """Return the outputs of each frame, if `jobs` are those that succeed."""
@@ -77,8 +87,10 @@ class OutputDataset:
                 # A source's manifest gives source altitudes, so it must not pass for the results' manifest.
                 yield Version(path, output.with_suffix(".source.csv") if is_manifest else output, None)
             for frame in (version for owner in owners or () for version in frames.get(owner, ())):
-                stem = frame.path.stem if path.stem == frame.source.stem else f"{frame.prefix}{path.stem}"
-                yield Version(path, output.with_name(stem + path.suffix), frame.prefix)
+                output = self.relocate(path, frame.prefix, frame.source)
+                if path.stem == frame.source.stem and frame.path.stem.endswith(frame.source.name):  # `a.tif.png`
+                    output = output.with_name(output.stem + frame.source.suffix + path.suffix)
+                yield Version(path, output, frame.prefix)
 
         return {path: list(dict.fromkeys(iter_versions(path))) for path in self.source.dataset.sidecars}
 
@@ -91,6 +103,7 @@ class Plan:
     is_single_file: bool  # whether `output` is the one file to write, rather than a directory
     jobs: list[Job] = field(default_factory=list)
     variety: float = 0.0  # `options.variety`, or its default for this plan
+    all_splits: bool = False  # `options.all_splits`, or the output directory's own
     datasets: list[OutputDataset] = field(default_factory=list)
     summary: RunSummary = field(default_factory=RunSummary)  # of the files that get no job
 
@@ -163,15 +176,19 @@ def add_files(plan: Plan, paths: list[Path]) -> None:
 
 def add_dataset(plan: Plan, source: InputDataset, directory: Path) -> None:
     dataset, options = source.dataset, plan.options
-    for parsed in filter(None, dataset.sidecars.values()):
-        if options.combine and not parsed.format.can_combine:
-            raise HeliosError(f"--combine cannot merge {parsed.format.name}'s tables: load both sets in the trainer")
     plan.summary.add_dataset(dataset)
-    frames = filter_by_time_of_day(plan, list(dataset.frames.values()))
+    held_out = source.find_held_out_frames() if options.combine and not plan.all_splits else set()
+    if held_out and len(held_out) == len(dataset.frames):
+        raise HeliosError(f"every frame of {source.path} is in a val or test split: pass --all-splits to combine those")
+    if held_out:
+        plan.summary.notes.append(f"{len(held_out)} val and test frames are only copied (--all-splits relights them)")
+    frames = filter_by_time_of_day(plan, [frame for frame in dataset.frames.values() if frame.path not in held_out])
     if not frames:
         plan.summary.errors.append(f"{source.path}: no {options.only or 'readable'} images or videos to relight")
-        plan.summary.files |= dict.fromkeys(dataset.sidecars, "left out with no frames")
+        plan.summary.files |= dict.fromkeys([*dataset.sidecars, *held_out], "left out with no frames")
         return
+    selected = {frame.path for frame in frames}
+    check_label_files(source, selected if options.combine else dataset.frames.keys() - selected, options.combine)
     non_front = find_non_front_frames(dataset.frames) if options.headlamps is None else ()
     for index, sun in enumerate(plan.ranges):
         if not (index and options.combine):
@@ -180,7 +197,7 @@ def add_dataset(plan: Plan, source: InputDataset, directory: Path) -> None:
                 OutputDataset(source, directory / sun.name if is_nested else directory, options.combine)
             )
         target, prefix = plan.datasets[-1], f"{sun.name.replace('..', 'to')}_" if options.combine else ""
-        outputs = assign_writable_names([target.relocate(f.path).with_name(prefix + f.path.name) for f in frames])
+        outputs = assign_writable_names([target.relocate(f.path, prefix, f.path) for f in frames])
         for frame, output in zip(frames, outputs, strict=True):
             clip = (frame.sequence, output.parent, prefix) if options.steady and source.rows else None
             job = plan.make_job(
@@ -214,9 +231,12 @@ def make_plan(inputs: list[Path], output: Path | None, options: BatchOptions) ->
         if path.is_dir() and output.resolve().is_relative_to(path.resolve()):
             raise HeliosError(f"-o {output} must be outside the input directory {path}")
     stored = read_stored_settings(output)
+    if options.all_splits and not options.combine:
+        raise HeliosError("--all-splits goes with --combine: without it, every split is relit")
     if options.prune and not (datasets or stored):
         raise HeliosError("--prune is for the output directory of a directory or a manifest")
     plan.variety = stored.get("variety", float(bool(datasets))) if options.variety is None else options.variety
+    plan.all_splits = options.all_splits or (options.combine and stored.get("all_splits", False))
     if options.model == "bundled" and (former_model := FORMER_DEFAULT_MODELS.get(stored.get("weights", ""))):
         plan.options = options.model_copy(update={"model": BUNDLED / former_model})
     sources = read_input_datasets(datasets, options.labels, options.frames)

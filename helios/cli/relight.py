@@ -56,6 +56,7 @@ def main(
     camera: Annotated[bool, Option("--camera", help=CAMERA_HELP)] = False,
     only: Annotated[Literal["day", "dusk", "night"] | None, Option(help="Relight only these sources.")] = None,
     combine: Annotated[bool, Option("--combine", help="Write one dataset of the sources and their results.")] = False,
+    all_splits: Annotated[bool, Option("--all-splits", help="With --combine, add to val and test too.")] = False,
     prune: Annotated[bool, Option("--prune", help=PRUNE_HELP)] = False,
     per_frame: Annotated[bool, Option("--per-frame", help="Draw from --sun's range for each frame.")] = False,
     labels: Annotated[list[str] | None, Option(metavar="GLOB", help="Copy these files. Repeatable.")] = None,

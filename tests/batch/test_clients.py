@@ -57,6 +57,7 @@ def list_darkness(images):
 @pytest.mark.parametrize("split", ["train", "val"])
 def test_ultralytics_loads_the_output(relight_dataset, load_yolo_dataset, split):
     expected = relight_dataset(write_yolo)
+    expected = expected[:2] if split == "val" else expected  # a combined set's `val` has only the sources
     dataset = load_yolo_dataset("out/data.yaml", split)
     assert list_darkness(dataset.load_image(index)[0] for index in range(len(dataset))) == expected
     assert [label["cls"].ravel().tolist() for label in dataset.labels] == [[1, 1]] * len(expected)

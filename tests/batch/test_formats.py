@@ -1,6 +1,7 @@
 """Each dataset format, through helios-relight and helios-data."""
 
 import json
+import re
 import time
 from pathlib import Path
 
@@ -25,7 +26,10 @@ from sample_datasets import (
     save_image,
     write_cityscapes,
     write_coco,
+    write_cvat,
     write_darknet,
+    write_fiftyone_labels,
+    write_fiftyone_samples,
     write_kitti,
     write_labelme,
     write_nuscenes,
@@ -64,7 +68,7 @@ def test_combine_keeps_every_source_beside_its_results(relight, write_dataset):
     rows = read_table_rows("out/manifest.csv")
     assert [row["altitude_source"] for row in rows] == ["model-labelled"] * 2 + ["relit"] * 2
     assert float(rows[0]["altitude"]) > 0 > float(rows[1]["altitude"])
-    assert [Path(row["image"]).name.split("_")[0] for row in rows[2:]] == ["sun-20", "sun-9to-5"]
+    assert [re.search("sun[^_]+", row["image"])[0] for row in rows[2:]] == ["sun-20", "sun-9to-5"]
     assert all(Path("out", row["image"]).read_bytes() == Path("out", row["source"]).read_bytes() for row in rows[:2])
     assert load_cars("out/manifest.csv") == [CARS] * 4
     outputs = read_outputs("out")
@@ -91,7 +95,8 @@ def test_label_edits_decide_whether_an_invisible_box_is_hidden(relight, blacken_
     )
     assert [item[1:] for item in untouched] == [(False, False)] * 2
     assert [item.is_ignored for item in flagged] == [False] * 2
-    has_flags = write_dataset in (write_coco, write_scalabel, write_voc, write_labelme)
+    has_flags = write_dataset in (write_coco, write_scalabel, write_voc, write_labelme, write_cvat)
+    has_flags |= write_dataset in (write_fiftyone_labels, write_fiftyone_samples)
     assert [item.is_invisible for item in flagged] == [has_flags, False]
     can_hide = write_dataset not in (write_cityscapes, write_labelme)
     assert sum(not item.is_ignored for item in ignored) == (1 if can_hide else 2)

@@ -75,7 +75,10 @@ def test_labels_option_attaches_matching_boxes(tmp_path):
     root = make_dataset(tmp_path / "set")
     assert not any(load_boxes(import_frames("folders", root)))
     assert all(load_boxes(import_frames("folders", root, labels=root / "labels.json")))
-    for content, cause in (('[{"name": "other.jpg"}]', "names none"), ('{"frames": 3}', "or YOLO's format")):
+    for content, cause in (
+        ('[{"name": "other.jpg"}]', "names none"),
+        ('{"frames": 3}', "in a known format: .*CVAT.*YOLO"),
+    ):
         (root / "labels.json").write_text(content)
         with pytest.raises(HeliosError, match=cause):
             import_frames("folders", root, labels=root / "labels.json")

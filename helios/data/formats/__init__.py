@@ -9,17 +9,22 @@ from helios.core.errors import HeliosError
 from helios.data.formats.base import PARSE_ERRORS, Format, IndexFile, Record, Rewrite, Role, Tree, describe_error
 from helios.data.formats.cityscapes import Cityscapes
 from helios.data.formats.coco import Coco
+from helios.data.formats.cvat import Cvat, CvatTracks
+from helios.data.formats.fiftyone import FiftyOneLabels, FiftyOneSamples
 from helios.data.formats.kitti import Kitti
 from helios.data.formats.labelme import Labelme
+from helios.data.formats.mot import Mot, MotSequenceInfo
 from helios.data.formats.nuscenes import NuScenes
 from helios.data.formats.scalabel import Scalabel
 from helios.data.formats.text import ImageSet, Text
 from helios.data.formats.voc import Voc
 from helios.data.formats.yolo import Darknet, Ultralytics, YoloLabels
 from helios.data.references import ImageIndex
+from helios.data.splits import parse_directory_split, parse_split
 
 # A file has the first format that recognizes it.
-FORMATS: list[Format] = [Ultralytics(), Darknet(), NuScenes(), Cityscapes(), Coco(), Labelme(), Scalabel(), Voc()]
+FORMATS: list[Format] = [Ultralytics(), Darknet(), NuScenes(), Cityscapes(), Coco(), Labelme()]
+FORMATS += [FiftyOneLabels(), FiftyOneSamples(), Scalabel(), Voc(), Cvat(), CvatTracks(), Mot(), MotSequenceInfo()]
 FORMATS += [ImageSet(), Kitti(), YoloLabels(), Text()]
 
 
@@ -44,6 +49,15 @@ class ParsedFile:
     format: Format
     records: list[Record]
     is_per_frame: bool
+    has_entries: bool
+
+    def infer_splits(self, root: Path) -> None:
+        """Give each record with no split the one in the name of a shared file, or of its own directory."""
+        if self.has_entries and not self.is_per_frame:
+            directory_split = parse_directory_split(self.path, self.path.parent)
+            split = parse_split(self.path.stem) or (None if self.path.parent == root else directory_split)
+            for record in self.records:
+                record.split = record.split or split
 
     def resolve_names(self, index: ImageIndex) -> None:
         """Set `Record.images` for each record that has none yet and whose name is in `index`."""
@@ -70,7 +84,7 @@ def parse_index_file(path: Path, tree: Tree) -> ParsedFile | None:
     with wrap_parse_errors(path):
         for format in FORMATS:
             if path.suffix.lower() in format.suffixes and (records := format.read(file, tree)) is not None:
-                return ParsedFile(path, format, records, format.is_per_frame(file, records))
+                return ParsedFile(path, format, records, format.is_per_frame(file, records), format.has_entries(file))
     return None
 
 
@@ -78,9 +92,8 @@ def parse_label_file(path: Path, tree: Tree) -> ParsedFile:
     """Like `parse_index_file`, but the file must hold boxes, and its names are resolved against `tree`."""
     parsed = parse_index_file(path, tree)
     if not parsed or all(record.objects is None for record in parsed.records):
-        raise HeliosError(
-            f"{path} holds no labels in VOC's, KITTI's, Cityscapes', labelme's, BDD100K's, COCO's or YOLO's format"
-        )
+        names = dict.fromkeys(format.name for format in FORMATS if type(format).parse_object is not Format.parse_object)
+        raise HeliosError(f"{path} holds no labels in a known format: {', '.join(names)}")
     parsed.resolve_names(tree.images)
     return parsed
 

@@ -4,13 +4,16 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from helios.data.references import ImageIndex, make_absolute, split_reference
+from helios.data.splits import Split
 from helios.media.images import is_image
 
 PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)
@@ -43,12 +46,19 @@ class Record:
     objects: list[LabeledObject] | None = None  # None if the file holds no boxes
     time_of_day: str | None = None
     subset: str = ""  # the directory to prefer if `name` is ambiguous
+    split: Split | None = None
+    track: str | None = None  # the name of its video, if the labels follow objects across frames
     error: str | None = None  # describes an invalid box
     images: list[Path] = field(default_factory=list)  # what `name` resolves to
 
     @property
     def boxes(self) -> list[Box]:
         return [item.box for item in self.objects or [] if not item.is_invisible]
+
+    def name_categories(self, names: Mapping[str, str]) -> None:
+        """Replace each category that is a key of `names`, a class id, with its name."""
+        for index, item in enumerate(objects := self.objects or []):
+            objects[index] = item._replace(box=Box(names.get(item.box.category, item.box.category), *item.box[1:]))
 
 
 class Tree:
@@ -61,6 +71,13 @@ class Tree:
         }
         self.images = ImageIndex(filter(is_image, self.files))
         self.class_files: dict[Path, Path] = {}  # the file of YOLO class names, by image or directory
+
+    @cached_property
+    def images_by_directory(self) -> dict[Path, list[Path]]:
+        groups = defaultdict(list)
+        for image in self.images.images:
+            groups[image.parent].append(image)
+        return groups
 
     @cached_property
     def root_pattern(self) -> re.Pattern[str]:
@@ -105,6 +122,13 @@ class IndexFile:
                 return None
             raise ValueError(f"not valid JSON: {error}") from None
 
+    @cached_property
+    def xml(self) -> Element:
+        try:
+            return fromstring(self.data)
+        except ParseError as error:
+            raise ValueError(f"not valid XML: {error}") from None
+
     def has_keys(self, *keys: str) -> bool:
         return isinstance(self.json, dict) and all(key in self.json for key in keys)
 
@@ -135,6 +159,7 @@ class Rewrite:
     output_root: Path
     versions: list[list[Version]]  # for each record; empty if its image is not in the output
     ignore_invisible: bool = False
+    is_shared: bool = False  # whether one output file describes every version
 
     def relocate(self, path: Path) -> Path:
         return self.output_root / path.relative_to(self.tree.root)
@@ -153,7 +178,26 @@ class Rewrite:
             file_name = version.path.name
         else:
             file_name = version.path.stem + Path(name).suffix
-        return re.sub(r"[^/\\]+$", lambda _: file_name, name)
+        pieces = re.split(r"(?<=[/\\])", name)  # each but the last ends with its separator
+        for depth in range(2, min(len(pieces), len(relative.parts)) + 1):
+            if pieces[-depth][:-1] == relative.parts[-depth]:
+                pieces[-depth] = version.path.parts[-depth] + pieces[-depth][-1]
+        renamed = "".join(pieces[:-1]) + file_name
+        return str(version.path) if self.is_shared and version.prefix and renamed == name else renamed
+
+    def make_id_mapper(self, ids: Iterable[Any]) -> Callable[[Any, Version], Any]:
+        """Return a function from one of `ids`, of videos or tracks, to the id that it has in a version."""
+        stride = max((value for value in ids if isinstance(value, int)), default=0) + 1
+        prefixes = sorted({version.prefix for group in self.versions for version in group if version.prefix})
+
+        def derive_id(value: Any, version: Version) -> Any:
+            if version.prefix and isinstance(value, str):
+                return version.prefix + value
+            if version.prefix and isinstance(value, int) and value >= 0:  # -1 is no track
+                return value + stride * (prefixes.index(version.prefix) + 1)
+            return value
+
+        return derive_id
 
 
 class Format:
@@ -166,6 +210,7 @@ class Format:
     names_frames: ClassVar[bool] = True  # whether every image that a record names is a camera frame
     allows_ties: ClassVar[bool] = False  # whether one name may stand for the images of several cameras
     can_combine: ClassVar[bool] = True
+    can_combine_at_root: ClassVar[bool] = True  # false if each version of a sequence needs a directory of its own
 
     def get_role(self, image: Path, tree: Tree) -> Role | None:
         """Return the role that the format's directory layout gives `image`, if any."""
@@ -178,6 +223,10 @@ class Format:
     def is_per_frame(self, file: IndexFile, records: list[Record]) -> bool:
         """Return whether `file` describes one frame, and so is written once for each version of that frame."""
         return False
+
+    def has_entries(self, file: IndexFile) -> bool:
+        """Return whether `write` adds and drops the entries of `file`, rather than only renaming images."""
+        return True
 
     def write(self, file: IndexFile, rewrite: Rewrite) -> bytes:
         """Return the content of `file` in the output."""
@@ -213,6 +262,16 @@ class Format:
             return []
         candidates = [item for item, parsed in self.parse_objects(items, Record("")) if not parsed.is_invisible]
         return [candidates[index] for index in version.invisible]
+
+
+def has_flag(attributes: Mapping[str, Any], name: str) -> bool:
+    return str(attributes.get(name)).strip().lower() in ("true", "1", "1.0")
+
+
+def has_ignore_flag(attributes: Mapping[str, Any]) -> bool:
+    """Return whether free-form `attributes` have the flag of any format for a crowd or an ignore region."""
+    names = ("iscrowd", "is_crowd", "crowd", "IsGroupOf", "difficult", "ignore", "ignored")
+    return any(has_flag(attributes, name) for name in names)
 
 
 def describe_error(error: Exception) -> str:

@@ -7,6 +7,7 @@ from itertools import compress, count
 from typing import Any
 
 from helios.data.formats.base import INVISIBLE, Box, Format, IndexFile, LabeledObject, Record, Rewrite, Tree, Version
+from helios.data.formats.coco_tracks import TrackRenamer
 from helios.data.lighting import TIME_OF_DAY_FROM_BDD, TIME_OF_DAY_KEYS, TIME_OF_DAY_TO_BDD
 
 IMAGE_LINKS = ("prev_image_id", "next_image_id")
@@ -47,15 +48,14 @@ class Coco(Format):
         if not (isinstance(images, list) and images and isinstance(images[0], dict) and "file_name" in images[0]):
             return None
         names = {str(category["id"]): str(category["name"]) for category in file.json.get("categories") or []}
+        videos = {video["id"]: video.get("name", video.get("file_name")) for video in file.json.get("videos") or []}
         annotations, records = group_annotations(file.json), []
         for image in images:
             time = (image.get("attributes") or image).get("timeofday")
             record = self.make_record(image["file_name"], annotations[image["id"]])
+            record.track = str(videos.get(image.get("video_id")) or "").rpartition("/")[2] or None
             record.time_of_day = TIME_OF_DAY_FROM_BDD.get(time, time)
-            record.objects = [
-                item._replace(box=Box(names.get(item.box.category, item.box.category), *item.box[1:]))
-                for item in record.objects or []
-            ]
+            record.name_categories(names)
             records.append(record)
         return records
 
@@ -70,25 +70,37 @@ class Coco(Format):
     def write(self, file: IndexFile, rewrite: Rewrite) -> bytes:
         sources, groups = file.json.get("annotations") or [], group_annotations(file.json)
         image_ids, annotation_ids = count_unused_ids(file.json["images"]), count_unused_ids(sources)
-        images, copies = [], defaultdict(list)
-        for source, versions in zip(file.json["images"], rewrite.versions, strict=True):
-            for version in versions:
-                images.append(image := deepcopy(source))
-                self.update_image(image, version, rewrite)
-                annotations = [dict(annotation) for annotation in groups[source["id"]]]
-                for annotation in self.select_invisible(annotations, version):
-                    annotation |= {INVISIBLE: True} | ({"iscrowd": 1} if rewrite.ignore_invisible else {})
-                if version.prefix:
-                    image["id"] = version.prefix + image["id"] if isinstance(image["id"], str) else next(image_ids)
-                    for annotation in annotations:
-                        annotation["image_id"] = image["id"]
-                        if "id" in annotation:
-                            annotation["id"] = next(annotation_ids)
-                        if "file_name" in annotation:  # a panoptic mask
-                            annotation["file_name"] = version.prefix + annotation["file_name"]
-                for original, annotation in zip(groups[source["id"]], annotations, strict=True):
-                    copies[id(original)].append(annotation)
-        content = file.json | {"images": images}
+        pairs = [
+            (s, version) for s, group in zip(file.json["images"], rewrite.versions, strict=True) for version in group
+        ]
+        new_ids = {
+            (version.prefix, source["id"]): version.prefix + source["id"]
+            if isinstance(source["id"], str)
+            else next(image_ids)
+            for source, version in pairs
+            if version.prefix
+        }
+        images, copies, tracks = [], defaultdict(list), TrackRenamer(file.json, rewrite)
+        for source, version in pairs:
+            images.append(image := deepcopy(source))
+            self.update_image(image, version, rewrite)
+            annotations = [dict(annotation) for annotation in groups[source["id"]]]
+            for annotation in self.select_invisible(annotations, version):
+                annotation |= {INVISIBLE: True} | ({"iscrowd": 1} if rewrite.ignore_invisible else {})
+            if version.prefix:
+                for key in image.keys() & {"id", *IMAGE_LINKS}:
+                    image[key] = new_ids.get((version.prefix, image[key]), -1)
+                tracks.rename(image, version)
+                for annotation in annotations:
+                    annotation["image_id"] = image["id"]
+                    tracks.rename(annotation, version)
+                    if "id" in annotation:
+                        annotation["id"] = next(annotation_ids)
+                    if "file_name" in annotation:  # a panoptic mask
+                        annotation["file_name"] = version.prefix + annotation["file_name"]
+            for original, annotation in zip(groups[source["id"]], annotations, strict=True):
+                copies[id(original)].append(annotation)
+        content = file.json | {"images": images} | tracks.extend_tables()
         if sources:
             content["annotations"] = [annotation for original in sources for annotation in copies[id(original)]]
         return file.encode_json(content)

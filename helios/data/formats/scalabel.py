@@ -23,6 +23,7 @@ from helios.media.images import is_image
 
 # BDD100K's distractor classes, and the class for which each is an ignore region.
 IGNORED_CATEGORIES = {"other person": "pedestrian", "other vehicle": "car", "trailer": "truck"}
+VIDEO_KEYS = ("videoName", "video_name")
 FRAME_DIRECTORY = re.compile(r".*/images/(100k|10k|track|seg_track_20)/(train|val|test)/.*")
 MASK_DIRECTORY = re.compile(r".*/labels/\w+/(masks|bitmasks|colormaps)/.*")
 
@@ -42,6 +43,10 @@ def get_frames(content: Any) -> list[dict[str, Any]]:
 
 def get_labels(frame: dict[str, Any]) -> list[dict[str, Any]]:
     return frame["frames"][0]["objects"] if "frames" in frame else frame.get("labels") or []
+
+
+def get_video_name(frame: dict[str, Any]) -> str | None:
+    return next(filter(None, map(frame.get, VIDEO_KEYS)), None)
 
 
 def get_subset(path: Path, video_name: str | None) -> str:
@@ -71,11 +76,13 @@ class Scalabel(Format):
     def read(self, file: IndexFile, tree: Tree) -> list[Record] | None:
         records = []
         for frame in get_frames(file.json):
-            name, video_name = frame["name"], frame.get("videoName") or frame.get("video_name")
+            name, video_name = frame["name"], get_video_name(frame)
             if video_name and "/" not in name:
                 name = f"{video_name}/{name}"
             time = (frame.get("attributes") or {}).get("timeofday")
-            record = self.make_record(name, get_labels(frame), subset=get_subset(file.path, video_name))
+            record = self.make_record(
+                name, get_labels(frame), subset=get_subset(file.path, video_name), track=video_name
+            )
             record.time_of_day = TIME_OF_DAY_FROM_BDD.get(time or "", time)
             records.append(record)
         return records or None
@@ -84,8 +91,11 @@ class Scalabel(Format):
         return get_frames(file.json)[0] is file.json
 
     def update_frame(self, source: dict[str, Any], version: Version, rewrite: Rewrite) -> dict[str, Any]:
-        frame = deepcopy(source) if version.invisible else dict(source)
-        frame["name"] = rewrite.rename(frame["name"], version)
+        frame = deepcopy(source) if version.invisible or version.prefix else dict(source)
+        if (video_name := get_video_name(frame)) and "/" not in frame["name"]:
+            frame["name"] = Path(rewrite.rename(f"{video_name}/{frame['name']}", version)).name
+        else:
+            frame["name"] = rewrite.rename(frame["name"], version)
         if url := frame.get("url"):
             frame["url"] = str(version.path) if "://" in url else rewrite.rename(url, version)
         if version.time_of_day:
@@ -99,8 +109,18 @@ class Scalabel(Format):
 
     def write(self, file: IndexFile, rewrite: Rewrite) -> bytes:
         sources = get_frames(file.json)
-        pairs = zip(sources, rewrite.versions, strict=True)
-        frames = [self.update_frame(source, version, rewrite) for source, versions in pairs for version in versions]
+        pairs = [
+            (source, version) for source, group in zip(sources, rewrite.versions, strict=True) for version in group
+        ]
+        pairs.sort(key=lambda pair: (get_video_name(pair[0]) and pair[1].prefix) or "")  # a video stays consecutive
+        derive_id = rewrite.make_id_mapper(label.get("id") for source in sources for label in get_labels(source))
+        frames = []
+        for source, version in pairs:
+            frames.append(frame := self.update_frame(source, version, rewrite))
+            if version.prefix and get_video_name(frame):
+                frame |= {key: version.prefix + frame[key] for key in VIDEO_KEYS if frame.get(key)}
+                for label in get_labels(frame):
+                    label |= {"id": derive_id(label["id"], version)} if "id" in label else {}
         if isinstance(file.json, list):
             return file.encode_json(frames)
         return file.encode_json(frames[0] if sources[0] is file.json else file.json | {"frames": frames})

@@ -7,10 +7,12 @@ from typing import ClassVar
 
 from helios.data.formats.base import Format, IndexFile, Record, Rewrite, Tree, Version
 from helios.data.references import split_reference
+from helios.data.splits import HELD_OUT_WORD, Split, parse_split
 from helios.media.images import SUFFIXES
 
 EXTENSION = re.compile(rf"({'|'.join(map(re.escape, sorted(SUFFIXES)))})(?![\w.])", re.I)
 FIELD = re.compile(r"[^\"',;|<>=\t\r\n]+")
+HELD_OUT_CELL = re.compile(rf"(^|[,;|\t\"])({HELD_OUT_WORD})([,;|\t\"](?!:)|\s*$)", re.I)  # `train` is also a class
 LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv", ".jsonl", ".ndjson", ".odgt")
 CONFIG_SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".py", ".sh")
 
@@ -41,19 +43,21 @@ class Text(Format):
     name, names_frames, allows_ties = "text", False, True
     suffixes: ClassVar[tuple[str, ...]] = LIST_SUFFIXES + CONFIG_SUFFIXES
 
-    def find_spans(self, line: str, tree: Tree) -> list[tuple[int, int]]:
-        """A line that is only a path counts even if its image is missing, so that it is dropped."""
-        if (name := re.fullmatch(r"\s*([^\s\"',;#<]+)\s*", line)) and len(EXTENSION.findall(line)) == 1:
+    def find_spans(self, line: str, tree: Tree, is_list: bool) -> list[tuple[int, int]]:
+        """In a list, a line that is only a path counts even if its image is missing, so that it is dropped."""
+        if is_list and (name := re.fullmatch(r"\s*([^\s\"',;#<]+)\s*", line)) and len(EXTENSION.findall(line)) == 1:
             return [name.span(1)] if Path(name[1]).suffix.lower() in SUFFIXES else []
         return list(iter_image_names(line, tree))
 
-    def is_list(self, file: IndexFile) -> bool:
+    def has_entries(self, file: IndexFile) -> bool:
         suffix = file.path.suffix.lower()
         return suffix in LIST_SUFFIXES or (suffix == ".json" and file.json is None)
 
     def read(self, file: IndexFile, tree: Tree) -> list[Record] | None:
-        lines = file.text.splitlines(keepends=True)
-        records = [Record(line[start:end]) for line in lines for start, end in self.find_spans(line, tree)]
+        records, is_list = [], self.has_entries(file)
+        for line in file.text.splitlines(keepends=True):
+            split: Split | None = "val" if is_list and HELD_OUT_CELL.search(line) else None
+            records += [Record(line[start:end], split=split) for start, end in self.find_spans(line, tree, is_list)]
         return records if records or tree.root_pattern.search(file.text) else None
 
     def is_per_frame(self, file: IndexFile, records: list[Record]) -> bool:
@@ -68,9 +72,9 @@ class Text(Format):
         return "".join(pieces)
 
     def write(self, file: IndexFile, rewrite: Rewrite) -> bytes:
-        lines, remaining, is_list = [], iter(rewrite.versions), self.is_list(file)
+        lines, remaining, is_list = [], iter(rewrite.versions), self.has_entries(file)
         for line in file.text.splitlines(keepends=True):
-            spans = self.find_spans(line, rewrite.tree)
+            spans = self.find_spans(line, rewrite.tree, is_list)
             choices = [{version.prefix: version for version in next(remaining)} for _ in spans]
             prefixes = list(dict.fromkeys(prefix for choice in choices for prefix in choice if prefix is not None)) or [
                 ""
@@ -82,11 +86,12 @@ class Text(Format):
         return file.encode_text(join_lines(lines) if is_list else "".join(lines))
 
     def merge(self, file: IndexFile, previous: IndexFile, is_kept: list[bool], tree: Tree) -> bytes:
-        if not self.is_list(previous):
+        if not self.has_entries(previous):
             return super().merge(file, previous, is_kept, tree)
         lines, present, remaining = file.text.splitlines(keepends=True), set(file.text.splitlines()), iter(is_kept)
         for index, line in enumerate(previous.text.splitlines(keepends=True)):
-            flags, is_new = [next(remaining) for _ in self.find_spans(line, tree)], line.rstrip("\r\n") not in present
+            flags = [next(remaining) for _ in self.find_spans(line, tree, True)]
+            is_new = line.rstrip("\r\n") not in present
             if is_new and not (index or flags) and file.path.suffix.lower() in (".csv", ".tsv"):
                 raise ValueError("its header has changed")
             if is_new and any(flags):
@@ -99,7 +104,7 @@ class ImageSet(Text):
 
     name, suffixes, names_frames = "image set", (".txt",), True
 
-    def find_spans(self, line: str, tree: Tree) -> list[tuple[int, int]]:
+    def find_spans(self, line: str, tree: Tree, is_list: bool) -> list[tuple[int, int]]:
         name = re.match(r"\s*(.*?\S)(\s+-?\d{1,2}){0,2}\s*$", line)
         return [name.span(1)] if name else []
 
@@ -109,6 +114,7 @@ class ImageSet(Text):
         records = super().read(file, tree)
         for record in records or []:
             record.subset = "testing" if file.path.stem == "test" else "training"
+            record.split = parse_split(file.path.stem.rpartition("_")[2])  # VOC has a class named `train`
         return records
 
     def is_per_frame(self, file: IndexFile, records: list[Record]) -> bool:

@@ -1,7 +1,7 @@
 """Pascal VOC: one XML file for each frame. `text.py` handles the lists under `ImageSets/`."""
 
 from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring, tostring
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 from helios.data.formats.base import INVISIBLE, Box, Format, IndexFile, LabeledObject, Record, Rewrite, Role, Tree
 
@@ -31,13 +31,7 @@ class Voc(Format):
         return LabeledObject(box, item.findtext("difficult", "").strip() == "1", item.findtext(INVISIBLE) == "1")
 
     def read(self, file: IndexFile, tree: Tree) -> list[Record] | None:
-        if b"<annotation" not in file.data:
-            return None
-        try:
-            root = fromstring(file.data)
-        except ParseError as error:
-            raise ValueError(f"not valid XML: {error}") from None
-        if root.tag != "annotation":
+        if b"<annotation" not in file.data or (root := file.xml).tag != "annotation":
             return None
         name = root.findtext("filename", "").strip()
         if file.path.stem in tree.images.by_name:  # loaders pair by stem, so <filename> is often stale
@@ -48,7 +42,7 @@ class Voc(Format):
         return True
 
     def write(self, file: IndexFile, rewrite: Rewrite) -> bytes:
-        root, version = fromstring(file.data), rewrite.versions[0][0]
+        root, version = file.xml, rewrite.versions[0][0]
         original = tostring(root, "utf-8")
         for tag, text in (("filename", version.path.name), ("path", str(version.path))):
             if root.findtext(tag):

@@ -1,7 +1,7 @@
 """YOLO: a text file of boxes, segments or poses for each frame, and Ultralytics' or Darknet's config file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import yaml
 
 from helios.core.files import make_relative_path
 from helios.data.formats.base import Box, Format, IndexFile, LabeledObject, Record, Rewrite, Tree, enclose_points
+from helios.data.splits import Split
 from helios.media.images import is_image
 
 SPLIT_KEYS = ("train", "val", "validation", "test", "minival")
@@ -67,6 +68,15 @@ def list_split_frames(split: Path | None, tree: Tree) -> list[Path]:
         return [image for image in tree.images.images if split and image.is_relative_to(split)]
     matches = tree.images.find_all([(line.strip(), "") for line in IndexFile(split).text.splitlines()], split)
     return [match.images[0] for match in matches if len(match.images) == 1]
+
+
+def assign_splits(paths: Iterable[tuple[str, Path | None]], tree: Tree) -> dict[Path, Split]:
+    """Return the split of each frame in a config file's (key, path) pairs. One that is in several is in `train`."""
+    splits: dict[Path, Split] = {}
+    for key, path in paths:
+        for frame in list_split_frames(path, tree):
+            splits[frame] = "train" if key == "train" else splits.get(frame, "val")
+    return splits
 
 
 class YoloLabels(Format):
@@ -134,15 +144,13 @@ class Ultralytics(Format):
         ):
             return None
         config = parse_yaml(file.text)
-        names = dict.fromkeys(name for _, names in self.iter_splits(config) for name in names if isinstance(name, str))
+        names = [(key, name) for key, names in self.iter_splits(config) for name in names if isinstance(name, str)]
         if not names:
             return None
         base = self.locate_base(config, file.path, tree)
-        frames = dict.fromkeys(
-            frame for name in names for frame in list_split_frames(locate_split(name, base, tree), tree)
-        )
+        frames = assign_splits(((key, locate_split(name, base, tree)) for key, name in names), tree)
         tree.class_files.update(dict.fromkeys(frames, file.path))
-        return [Record(str(frame)) for frame in frames]
+        return [Record(str(frame), split=split) for frame, split in frames.items()]
 
     def write(self, file: IndexFile, rewrite: Rewrite) -> bytes:
         source = parse_yaml(file.text)
@@ -164,9 +172,9 @@ class Darknet(Format):
         if not paths:
             return None
         class_file = paths.pop("names", None)
-        frames = dict.fromkeys(frame for split in paths.values() for frame in list_split_frames(split, tree))
+        frames = assign_splits(paths.items(), tree)
         tree.class_files.update(dict.fromkeys(frames, class_file) if class_file else {})
-        return [Record(str(frame)) for frame in frames]
+        return [Record(str(frame), split=split) for frame, split in frames.items()]
 
     def write(self, file: IndexFile, rewrite: Rewrite) -> bytes:
         def replace_path(match: re.Match[str]) -> str:

@@ -1,10 +1,12 @@
 """Options and error handling shared by the commands."""
 
 import gc
+import io
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,8 +24,18 @@ Sample = Annotated[str | None, typer.Option(help="The token of a nuScenes sample
 DepthScale = Annotated[float, typer.Option(help="The units of a depth image in one meter.")]
 
 
+class Utf8App(typer.Typer):
+    """Writes UTF-8. A redirected stream defaults to the locale's code page, which may lack ↑ or a file's name."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        return super().__call__(*args, **kwargs)
+
+
 def create_app() -> typer.Typer:
-    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    return Utf8App(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def parse_assignments(option: str, values: list[str] | None, metavar: str, allow_empty: bool = False) -> dict[str, str]:

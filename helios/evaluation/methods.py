@@ -8,7 +8,7 @@ from PIL import Image
 
 from helios.core.errors import HeliosError, format_truncated_list
 from helios.core.progress import track_progress
-from helios.data.matching import match_files_by_stem
+from helios.evaluation.output_names import match_output_files
 from helios.media.images import load_image
 
 type Method = Callable[[Path, Image.Image, float], Image.Image]  # of a source's path, upright image and altitude
@@ -36,7 +36,7 @@ def build_histogram_matcher(targets: Sequence[Path]) -> Method:
 
 def load_relit_directory(directory: Path, sizes: dict[Path, tuple[int, int]]) -> Method:
     """Return a method that reads outputs from `directory`, after checking them against the sources' upright `sizes`."""
-    outputs = match_files_by_stem(directory, list(sizes), "relit version")
+    outputs = match_output_files(directory, list(sizes), "relit version")
     pairs = track_progress(outputs.items(), f"checking {directory}", len(outputs))
     if resized := [output for source, output in pairs if load_image(output).oriented_rgb.size != sizes[source]]:
         raise HeliosError(f"relit frames must be the size of their sources, unlike {format_truncated_list(resized)}")

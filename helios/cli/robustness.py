@@ -52,8 +52,7 @@ def main(
         from helios.batch.altitudes import parse_altitude_ranges
         from helios.camera import LowLightCamera
         from helios.evaluation.pages import PAGE_NAME, RESULTS_NAME
-        from helios.evaluation.robustness import evaluate_robustness
-        from helios.evaluation.robustness.report import NOTE, build_table, describe_drop
+        from helios.evaluation.robustness import evaluate_robustness, report
         from helios.evaluation.tables import print_tables
 
         ranges = parse_altitude_ranges(sun, None, None)
@@ -74,5 +73,6 @@ def main(
             device=device,
             seed=seed,
         )
-        print_tables([build_table(results)], [NOTE, *describe_drop(results)])
+        notes = [report.NOTE, *report.describe_class_differences(results), *report.describe_drop(results)]
+        print_tables([report.build_table(results)], [*notes, report.describe_first_failure(results)])
         echo(f"wrote {out / RESULTS_NAME} and {out / PAGE_NAME}")

@@ -32,10 +32,13 @@ class Table:
 
 
 def select_rows(columns: Iterable[dict[str, MetricResult]], *prefixes: str) -> list[tuple[str, list]]:
-    """Return a row for each key of `columns` that starts with one of `prefixes` and has no further slash."""
+    """Return a row for each key of `columns` that starts with one of `prefixes`.
+
+    A key with a slash belongs to a group, such as ap/class/, and is selected only by a prefix that ends in a slash.
+    """
     columns = list(columns)
     labels = {key: result.label for column in columns for key, result in column.items()}
-    keys = [key for key in labels if any(key.startswith(p) and "/" not in key.removeprefix(p) for p in prefixes)]
+    keys = [key for key in labels if any(key.startswith(p) and (p.endswith("/") or "/" not in key) for p in prefixes)]
     return [(labels[key], [column.get(key) for column in columns]) for key in keys]
 
 

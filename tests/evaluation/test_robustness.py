@@ -114,6 +114,39 @@ def test_detections_inside_a_crowd_are_not_false_positives(run_planted, category
     assert (result["value"], result["n"]) == (1, DAY_COUNT - 1)
 
 
+def test_frame_breaks_if_its_objects_are_lost_while_others_are_found(run_planted):
+    def predict(image):
+        name = "car" if np.mean(image) > 150 else "<b>person"
+        return {"boxes": [BOXES[name]], "scores": [0.9], "labels": [name]}
+
+    assert [frame["first_failed"] for frame in run_planted(predict, classes=list(BOXES))["frames"]] == [0] * DAY_COUNT
+    assert "break is car, at +0°: it loses 4 of its 4" in Path("out/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("options", "sentence"),
+    [({"sun": [30]}, "No class loses 25% of its detected objects down to +30°"), ({"threshold": 1}, "finds nothing")],
+)
+def test_page_says_why_no_class_breaks(run_planted, options, sentence):
+    run_planted(**options)
+    assert sentence in Path("out/report.html").read_text(encoding="utf-8")
+
+
+def test_class_with_a_slash_has_table_rows(run_planted):
+    run_planted(class_map={"car": "car/van"})
+    assert Path("out/report.html").read_text(encoding="utf-8").count('<th scope="row">car/van<') == 2
+
+
+def test_columns_with_different_classes_are_flagged_and_compared_on_shared_classes(run_planted):
+    labels = json.loads(Path("data/labels.json").read_text())
+    labels["annotations"] = [a for a in labels["annotations"] if a["image_id"] < 104 or a["category_id"] == 8]
+    Path("data/labels.json").write_text(json.dumps(labels))
+    results = run_planted(sun=[0])
+    assert results["fraction_of_real_drop"]["ap"]["value"] == pytest.approx(1)  # all people are lost in both
+    page = Path("out/report.html").read_text(encoding="utf-8")
+    assert "Overall, the columns average different classes: only the day frames have car." in page
+
+
 def test_drop_fraction_is_omitted_if_the_real_drop_is_not_significant(run_planted):
     Image.new("RGB", (96, 54), "white").save("data/night/b.png")
     results = run_planted()
@@ -197,6 +230,7 @@ def test_segmenter_curve_recovers_planted_iou(run_planted):
     assert get_curve(results, "miou/class/sky") == [1, 0, 0.5] and get_curve(results, "miou/class/road") == [1, 0.5, 1]
     assert get_curve(results, "miou") == [1, 0.25, 0.75] and results["real_night"] is None
     assert [frame["first_failed"] for frame in results["frames"]] == [0] * DAY_COUNT
+    assert "break is sky, at +0°: its IoU falls from 1.00 to 0.00" in Path("out/report.html").read_text("utf-8")
 
 
 def test_command_scores_coco_result_files(model_directory):
@@ -237,7 +271,7 @@ def test_command_loads_a_function_and_applies_the_camera(model_directory):
         ("--predictions dusk=a.json", "source, night or an altitude"),
         ("--predictions 0=a.json", "source=FILE"),
         ("--predictions source=data/labels.json", "not a COCO result file"),
-        ("--predictions source=other.json", "no image_id"),
+        ("--predictions source=other.json", "no frame of the dataset has the image_id or file_name 1"),
     ],
 )
 def test_command_names_invalid_input(model_directory, arguments, message):
@@ -256,4 +290,8 @@ def test_page_is_self_contained_and_shows_the_failures(run_planted, page):
     assert page.locator("#first-missed td").all_text_contents() == ["0", "4", "4", "0"]
     assert not has_horizontal_overflow(page)
     page.get_by_title("Enlarge").first.click()
-    assert page.locator("dialog figcaption").text_content() == "0<i>.png · at +0°: 2 → 1 objects"
+    assert page.locator("dialog figcaption").text_content() == "0<i>.png · at +0°: 1 of 2 objects lost"
+    assert page.locator("dialog .pair span").all_text_contents() == list(BOXES)
+    assert page.locator("dialog .pair .lost").all_text_contents() == ["<b>person"]
+    summary = "The first class to break is <b>person, at +0°: it loses 4 of its 4 detected objects."
+    assert page.locator("h1 + p").text_content() == summary

@@ -1,5 +1,6 @@
 """The labeled day and night frames of a dataset, and the matching of its classes to a predictor's."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -28,6 +29,20 @@ class LabeledFrame(NamedTuple):
         return {item.box.category for item in self.objects or () if not item.is_ignored}
 
 
+class LabeledDataset(NamedTuple):
+    """`frames` holds the evaluated split's labeled frames by lighting. The lists include frames without labels."""
+
+    frames: dict[str, list[LabeledFrame]]
+    split_images: list[Path]
+    all_images: list[Path]
+
+    def sample_frames(self, lighting: str, max_frames: int | None) -> list[LabeledFrame]:
+        """Return at most `max_frames` evenly spaced frames of `lighting`."""
+        frames = self.frames.get(lighting, [])
+        count = min(max_frames or len(frames), len(frames))
+        return [frames[index * len(frames) // count] for index in range(count)]
+
+
 class ClassIndices(NamedTuple):
     """The evaluated classes, and the index into `names` (or -1) of each of the dataset's and the predictor's."""
 
@@ -37,35 +52,30 @@ class ClassIndices(NamedTuple):
 
 
 def list_directory_rows(directory: Path) -> list[ManifestRow]:
-    """Return the labeled frames of the val split, or all of them if there is none. The default time of day is day."""
+    """Return a row for each frame. The default time of day is day."""
     dataset = scan_dataset(list_tree(make_absolute(directory)), {})
     if dataset.errors:
         raise HeliosError(f"cannot use {format_truncated_list(list(dataset.errors.values()))}")
     rows = []
     for frame in dataset.frames.values():
-        if frame.label_file:
-            row = ManifestRow(
-                frame.path, NOMINAL_ALTITUDES[frame.time_of_day or "day"], "", frame.sequence, frame.split
-            )
-            rows.append(replace(row, labels=frame.label_file, class_names=frame.class_names))
-    return [row for row in rows if row.split == "val"] or rows
+        row = ManifestRow(frame.path, NOMINAL_ALTITUDES[frame.time_of_day or "day"], "", frame.sequence, frame.split)
+        rows.append(replace(row, labels=frame.label_file, class_names=frame.class_names))
+    return rows
 
 
-def load_frames(data: Path, max_frames: int | None) -> tuple[list[LabeledFrame], list[LabeledFrame]]:
-    """Return the labeled day and night frames of a directory or of a manifest's val split, evenly subsampled."""
-    rows = list_directory_rows(data) if data.is_dir() else [row for row in read_manifest(data) if row.split == "val"]
-    labeled = [
-        frame for frame in map(LabeledFrame, rows, load_objects(rows)) if frame.objects is not None or frame.row.mask
-    ]
-
-    def select(lighting: str) -> list[LabeledFrame]:
-        frames = [frame for frame in labeled if classify_altitude(frame.row.altitude) == lighting]
-        count = min(max_frames or len(frames), len(frames))
-        return [frames[index * len(frames) // count] for index in range(count)]
-
-    if not (days := select("day")):
+def load_dataset(data: Path) -> LabeledDataset:
+    """Load the val split of a manifest or a directory. A directory without labeled val frames is loaded whole."""
+    all_rows = list_directory_rows(data) if data.is_dir() else read_manifest(data)
+    rows = [row for row in all_rows if row.split == "val"]
+    if data.is_dir() and not any(row.labels for row in rows):
+        rows = all_rows
+    frames = defaultdict[str, list[LabeledFrame]](list)
+    for frame in map(LabeledFrame, rows, load_objects(rows)):
+        if frame.objects is not None or frame.row.mask:
+            frames[classify_altitude(frame.row.altitude)].append(frame)
+    if not frames["day"]:
         raise HeliosError(f"{data} has no labeled day frames{'' if data.is_dir() else ' in its val split'}")
-    return days, select("night")
+    return LabeledDataset(frames, [row.image for row in rows], [row.image for row in all_rows])
 
 
 def match_classes(dataset: Iterable[str], predictor: Sequence[str], class_map: Mapping[str, str]) -> ClassIndices:

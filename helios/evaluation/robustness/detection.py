@@ -94,16 +94,18 @@ def score_detections(frames: list[FrameBoxes], names: list[str], weights: Tensor
         if count := sum((match["gtIgnore"] == 0).sum() for match in matches):
             counts[cell], ap[cell] = count, accumulate_ap(matches, weights, params.recThrs)
 
-    metrics = {}
+    metrics, class_values = {}, {}
     for key, label, values in (("ap", "AP", ap.mean(2)), ("ap50", "AP50", ap[:, :, 0])):
-        metrics[key] = Resamples(label, values[:, 0].nanmean(0), int(counts[:, 0].sum()))
+        for size_index, size in enumerate(params.areaRngLbl):
+            mean_key, mean_label = (f"{key}/size/{size}", size) if size_index else (key, label)
+            terms, term_counts = values[:, size_index], counts[:, size_index]
+            metrics[mean_key] = Resamples(mean_label, terms.nanmean(0), int(term_counts.sum()))
+            class_values[mean_key] = {names[index]: terms[index] for index in np.flatnonzero(term_counts)}
         for index, name in enumerate(names):
             metrics[f"{key}/class/{name}"] = Resamples(name, values[index, 0], int(counts[index, 0]))
-        for index, name in list(enumerate(params.areaRngLbl))[1:]:
-            metrics[f"{key}/size/{name}"] = Resamples(name, values[:, index].nanmean(0), int(counts[:, index].sum()))
 
     detected = np.zeros(1 + len(evaluator.cocoGt.anns), bool)  # by id, where 0 means unmatched
     for match in filter(None, grid[:, 0].flat):
         detected[match["dtMatches"][0, np.array(match["dtScores"]) >= threshold].astype(int)] = True
     flags = np.split(detected[1:], np.cumsum(list(map(len, truth))))[:-1]
-    return ConditionScores({key: m for key, m in metrics.items() if m.n}, np.array([f.sum() for f in flags]), flags)
+    return ConditionScores({key: m for key, m in metrics.items() if m.n}, class_values, detected=flags)

@@ -12,20 +12,15 @@ from helios.core.errors import HeliosError
 from helios.core.progress import track_progress
 from helios.core.solar import check_degrees
 from helios.evaluation.bootstrap import sample_weights
-from helios.evaluation.robustness.dataset import load_frames, match_classes
+from helios.evaluation.robustness.dataset import load_dataset, match_classes
 from helios.evaluation.robustness.detection import pair_boxes, score_detections
-from helios.evaluation.robustness.predictors import Predictor, load_predictor
+from helios.evaluation.robustness.loaders import load_predictor
+from helios.evaluation.robustness.predictors import Predictor
 from helios.evaluation.robustness.report import write_report
+from helios.evaluation.robustness.result_files import StoredPredictions
 from helios.evaluation.robustness.results import RobustnessResults
 from helios.evaluation.robustness.segmentation import CLASS_NAMES, count_pixels, score_masks
-from helios.evaluation.robustness.sources import (
-    REAL_NIGHT,
-    SOURCE,
-    Condition,
-    LivePredictions,
-    Renderer,
-    StoredPredictions,
-)
+from helios.evaluation.robustness.sources import REAL_NIGHT, SOURCE, Condition, LivePredictions, Renderer
 from helios.media.images import load_image
 from helios.runtime.torch_backend import resolve_device
 
@@ -72,20 +67,23 @@ def evaluate_robustness(
         device: The device of both models. Default: a GPU if there is one.
         seed: Seeds `variety`, the camera, and sampling with more than one step.
     """
-    (days, nights), torch_device = load_frames(Path(data), max_frames), resolve_device(device)
+    dataset, torch_device = load_dataset(Path(data)), resolve_device(device)
+    days, nights = (dataset.sample_frames(lighting, max_frames) for lighting in ("day", "night"))
     source: LivePredictions | StoredPredictions
     if isinstance(predictor, Mapping):
         name, sun = "COCO result files", [key for key in predictor if not isinstance(key, str)]
         if SOURCE not in predictor:
             raise HeliosError(f"the result files must include the unchanged frames: add --predictions {SOURCE}=FILE")
-        renderer, nights = (
-            Renderer(model, torch_device, None, seed, variety, reference),
-            nights if REAL_NIGHT in predictor else [],
-        )
-        source = StoredPredictions({key: Path(path) for key, path in predictor.items()}, days + nights, classes or ())
+        if REAL_NIGHT not in predictor:
+            nights = []
+        elif not nights:
+            raise HeliosError(f"{data} has no labeled night frames to score --predictions {REAL_NIGHT}=FILE on")
+        paths = {condition: Path(path) for condition, path in predictor.items()}
+        source = StoredPredictions(paths, dataset, classes or (), class_map or {})
+        renderer = Renderer(model, torch_device, None, seed, variety, reference)
     else:
         if isinstance(predictor, str):
-            predictor = load_predictor(predictor, torch_device, resize)
+            predictor = load_predictor(predictor, torch_device, resize, classes)
         elif not isinstance(predictor, Predictor):
             name = getattr(predictor, "__name__", type(predictor).__name__)
             predictor = Predictor(name, predictor, getattr(predictor, "classes", None))

@@ -17,8 +17,9 @@ class Resamples(NamedTuple):
 
 @dataclass
 class ConditionScores:
-    """`metrics` is by JSON key, with the main one first. `detected` has a flag for each true box of each frame."""
+    """`metrics` is by JSON key, with the main one first."""
 
     metrics: dict[str, Resamples]
-    frame_scores: np.ndarray  # (N,): the count of detected objects, or mIoU
-    detected: list[np.ndarray] = field(default_factory=list)
+    class_values: dict[str, dict[str, Tensor]]  # for each metric that is a mean over classes, its terms (R,) by class
+    detected: list[np.ndarray] = field(default_factory=list)  # a detector's flag for each true box of each frame
+    frame_ious: list[float] = field(default_factory=list)  # a segmenter's mIoU of each frame

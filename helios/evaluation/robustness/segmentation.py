@@ -61,7 +61,9 @@ def score_masks(frames: list[Tensor], names: list[str], weights: Tensor) -> Cond
     present = confusions.sum(2) > 0
     iou = compute_iou(torch.tensordot(weights.double(), confusions, 1)).where(weights @ present.float() > 0, torch.nan)
     metrics = {"miou": Resamples("mIoU", iou.nanmean(1), len(frames))}
+    class_values = {}
     for name, values, count in zip(names, iou.T.contiguous(), present.sum(0).tolist(), strict=True):
         if count:
-            metrics[f"miou/class/{name}"] = Resamples(name, values, count)
-    return ConditionScores(metrics, compute_iou(confusions).where(present, torch.nan).nanmean(1).numpy())
+            metrics[f"miou/class/{name}"], class_values[name] = Resamples(name, values, count), values
+    frame_ious = compute_iou(confusions).where(present, torch.nan).nanmean(1).tolist()
+    return ConditionScores(metrics, {"miou": class_values}, frame_ious=frame_ious)

@@ -1,8 +1,7 @@
-"""Where predictions come from: a predictor on frames relit in memory, or COCO result files."""
+"""Predictions from a predictor that runs on frames relit in memory."""
 
 import io
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,8 @@ from PIL import Image
 
 from helios.camera import LowLightCamera
 from helios.core.errors import HeliosError
-from helios.core.files import hash_file, hash_values, read_json, write_bytes_atomic
+from helios.core.files import hash_file, hash_values, write_bytes_atomic
 from helios.evaluation.robustness.dataset import LabeledFrame
-from helios.evaluation.robustness.detection import orient_boxes
 from helios.evaluation.robustness.predictors import Prediction, Predictor, parse_prediction
 from helios.media.images import DecodedImage
 from helios.models.directory import CONFIG_NAME, DESCRIPTORS_NAME
@@ -88,48 +86,3 @@ class LivePredictions:
         for path in paths.values():
             with np.load(path) as arrays:
                 yield dict(arrays)
-
-
-class StoredPredictions:
-    """Reads a COCO result file for each condition.
-
-    Ids are those of the frames' COCO label file. Otherwise an image id is a file name, and a category id is a class
-    name or an index into `classes`.
-    """
-
-    is_detection = True
-
-    def __init__(self, paths: Mapping[Condition, Path], frames: list[LabeledFrame], classes: Sequence[str]) -> None:
-        stems: dict[object, str] = {}
-        names: dict[object, str] = {**dict(enumerate(classes))}
-        for path in {frame.row.labels for frame in frames}:
-            if path and path.suffix == ".json" and isinstance(labels := read_json(path), dict) and "images" in labels:
-                stems |= {image["id"]: Path(image["file_name"]).stem for image in labels["images"]}
-                names = {category["id"]: category["name"] for category in labels.get("categories", [])} | names
-        known = {frame.row.image.stem for frame in frames}
-        self.results: dict[Condition, dict[str, list]] = {condition: defaultdict(list) for condition in paths}
-        for condition, path in paths.items():
-            records = read_json(path)
-            try:
-                for record in records:
-                    image_id, category, (x, y, width, height) = (
-                        record["image_id"],
-                        record["category_id"],
-                        record["bbox"],
-                    )
-                    stem = stems.get(image_id, image_id if image_id in known else Path(str(image_id)).stem)
-                    name = names.get(category, category) if isinstance(category, str) else names[category]
-                    self.results[condition][stem].append(([x, y, x + width, y + height], record["score"], name))
-            except (KeyError, TypeError, ValueError) as error:
-                raise HeliosError(f"{path} is not a COCO result file with known category ids: {error!r}") from None
-            if records and known.isdisjoint(self.results[condition]):
-                raise HeliosError(f"no image_id in {path} belongs to a frame of the dataset")
-        used = {name for frames in self.results.values() for rows in frames.values() for _, _, name in rows}
-        self.classes = sorted({*names.values(), *used})
-
-    def predict(self, frame: LabeledFrame, decoded: DecodedImage, conditions: list[Condition]) -> Iterator[Prediction]:
-        for condition in conditions:
-            rows = self.results[condition].get(frame.row.image.stem, [])
-            boxes, scores, labels = zip(*rows, strict=True) if rows else ((), (), ())
-            prediction = parse_prediction({"boxes": boxes, "scores": scores, "labels": labels}, self.classes)
-            yield prediction | {"boxes": orient_boxes(prediction["boxes"], decoded)}

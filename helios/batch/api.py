@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,13 @@ from helios.batch.options import BatchOptions
 from helios.batch.plan import Plan, make_plan
 from helios.batch.process_group import ProcessGroup
 from helios.batch.runner import run_plan
+from helios.batch.settings import read_stored_settings
 from helios.batch.summary import RunSummary
 from helios.camera import resolve_camera
-from helios.core.errors import HeliosError
 from helios.core.files import hash_files
-from helios.data.lighting import classify_altitude
 from helios.media.images import load_binary_mask
+from helios.media.inputs import list_image_files
+from helios.methods.helios.variation import ReferenceLight
 from helios.models.directory import DESCRIPTORS_NAME
 from helios.relighter import Relighter
 
@@ -26,12 +28,8 @@ def build_call_options(
     relighter: Relighter, options: BatchOptions, variety: float, ranges: list[AltitudeRange]
 ) -> dict[str, Any]:
     """Return the relighter's keyword arguments. `variety` is the default, which a model need not support."""
-    reference = options.reference and relighter.measure_light(options.reference)
-    opposite = "night" if reference and reference.time_of_day == "day" else "day"
-    if reference and all(classify_altitude(altitude) == opposite for sun in ranges for altitude in sun):
-        raise HeliosError(
-            f"--reference {options.reference} is a {reference.time_of_day} frame, but --sun is {opposite}"
-        )
+    altitudes = [altitude for sun in ranges for altitude in sun]
+    reference = options.reference and relighter.measure_light(options.reference).resolve_time_of_day(altitudes)
     supported = variety and variety * relighter.resolve_variety(None)
     return options.model_dump(include={"seed", "lights"}) | {
         "headlamps": options.headlamps is not False,
@@ -40,6 +38,14 @@ def build_call_options(
         "reference": reference,
         "camera": resolve_camera(options.camera),
     }
+
+
+def resume_reference(reference: ReferenceLight, output: Path | None, settings: dict[str, object]) -> ReferenceLight:
+    """Return `reference` for the time of day that `output` was started with. If none is stored, brightness chose it."""
+    stored = read_stored_settings(output)
+    if any(stored.get(key) != settings[key] for key in ("reference", "sun")):
+        return reference
+    return replace(reference, time_of_day=stored.get("reference_time_of_day")).resolve_time_of_day([])
 
 
 def execute_plan(
@@ -60,7 +66,10 @@ def execute_plan(
     settings |= {"steady_stills": bool(options.steady), "keep": options.keep and hash_files([options.keep])}
     settings |= {"variety": plan.variety, "camera": camera and camera.model_dump()}
     settings["all_splits"] = plan.all_splits
-    settings["reference"] = options.reference and hash_files([options.reference])
+    settings["reference"] = options.reference and hash_files(list_image_files(options.reference))
+    if options.reference:
+        processor.options["reference"] = reference = resume_reference(call_options["reference"], plan.output, settings)
+        settings["reference_time_of_day"] = reference.time_of_day
     settings["descriptors"] = hash_files([relighter.directory / DESCRIPTORS_NAME]) if call_options["variety"] else None
     return run_plan(plan, processor, settings, group, on_error)
 

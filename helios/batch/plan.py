@@ -43,7 +43,7 @@ class Job:
     prefix: str = ""  # what a combined set adds to the file name
     clip: object = None  # equal for stills that are deflickered together
     skips_headlamps: bool = False
-    sequence: str = ""  # the key of the draws of variety and of the camera; empty if both are off
+    sequence: str = ""  # the key of the draws of variety, a reference and the camera; empty if there are none
 
 
 @dataclass(eq=False)
@@ -110,10 +110,9 @@ class Plan:
     def make_job(self, frame: Frame, output: Path, sun: AltitudeRange, owner: Path, **fields: Any) -> Job:
         """Return a job with the draws of `frame`'s sequence. `fields` are the other fields of `Job`."""
         key = f"{frame.sequence} {get_frame_key(frame.path)}" if self.options.per_frame else frame.sequence
+        has_draws = self.variety or self.options.camera or (self.options.reference and self.options.reference.is_dir())
         altitudes = sun if self.options.ramp else sun.sample(self.options.seed, key)
-        return Job(
-            frame, output, altitudes, owner, sequence=key if self.variety or self.options.camera else "", **fields
-        )
+        return Job(frame, output, altitudes, owner, sequence=key if has_draws else "", **fields)
 
 
 def assign_writable_names(paths: list[Path]) -> list[Path]:

@@ -28,7 +28,7 @@ SUN_HELP = (
 )
 SEED_HELP = "Seeds draws from a range, --variety, --camera, and sampling with more than one step."
 VARIETY_HELP = "How far each sequence's light follows a training frame's. Default: 1 for datasets, and otherwise 0."
-REFERENCE_HELP = "A day or night frame whose exposure and color the results take."
+REFERENCE_HELP = "A frame whose exposure and color the results take, or a directory to draw one for each sequence."
 CAMERA_HELP = "Add a night camera's blur, bloom, noise and compression."
 HEADLAMPS_HELP = "Light the road ahead at night. Default: on, except for a rig's side and rear cameras."
 LABEL_EDITS_HELP = (
@@ -52,7 +52,7 @@ def main(
     lights: Lights = 1,
     headlamps: Annotated[bool | None, Option(help=HEADLAMPS_HELP)] = None,
     variety: Annotated[float | None, Option(min=0, max=1, help=VARIETY_HELP)] = None,
-    reference: Annotated[Path | None, Option(metavar="IMAGE", help=REFERENCE_HELP)] = None,
+    reference: Annotated[Path | None, Option(metavar="PATH", help=REFERENCE_HELP)] = None,
     camera: Annotated[bool, Option("--camera", help=CAMERA_HELP)] = False,
     only: Annotated[Literal["day", "dusk", "night"] | None, Option(help="Relight only these sources.")] = None,
     combine: Annotated[bool, Option("--combine", help="Write one dataset of the sources and their results.")] = False,

@@ -13,6 +13,7 @@ from PIL import Image
 from helios import LowLightCamera, Relighter, relight_files
 from helios.cli.relight import app
 from helios.media.video import add_h264_stream, create_video, to_video_frame
+from helios.methods.helios.variation import ReferenceLight
 
 NAMES = ["data/drive1/0.png", "data/drive1/1.png", "data/drive2/0.png"]
 SOURCE = Image.open(EXAMPLE_IMAGE).resize((160, 90))
@@ -81,8 +82,41 @@ def test_reference_applies_to_every_sequence_and_is_a_setting(bundled):
     assert "reference was" in assert_single_line_error(run_command("data -o out --reference night.png"))
 
 
-@pytest.mark.parametrize(("reference", "cause"), [(NAMES[0], "is a day frame"), ("missing.png", "missing.png")])
+def test_bright_reference_applies_to_the_requested_night(bundled):
+    Image.new("RGB", (64, 36), (130, 100, 70)).save("bright.png")
+    assert run_command("data -o out --reference bright.png").exit_code == 0
+    assert np.abs(np.array(read_results("out")) - bundled(SOURCE, -20, reference="bright.png")).max() <= 1
+
+
+def test_reference_directory_gives_each_sequence_a_draw_and_is_a_setting():
+    Path("nights").mkdir()
+    for level in range(10, 130, 10):
+        Image.new("RGB", (64, 36), (level,) * 3).save(f"nights/{level}.png")
+    relight_files("data", "out", sun=-20, variety=0, reference="nights", device="cpu")
+    first, second, other = read_results("out")
+    assert np.array_equal(first, second) and abs(first.mean() - other.mean()) > 3
+    Path("nights/10.png").unlink()
+    assert "reference was" in assert_single_line_error(run_command("data -o out --reference nights"))
+
+
+def test_directory_whose_reference_was_judged_by_brightness_resumes_so(monkeypatch):
+    Image.new("RGB", (64, 36), (130, 100, 70)).save("bright.png")
+    options, resolve = {"sun": -8, "reference": "bright.png", "device": "cpu"}, ReferenceLight.resolve_time_of_day
+    with monkeypatch.context() as patch:
+        patch.setattr(ReferenceLight, "resolve_time_of_day", lambda self, altitudes: resolve(self, []))
+        relight_files("data", "out", **options)
+    record, expected = json.loads((path := Path("out/.helios/settings.json")).read_text()), read_results("out")
+    assert record["settings"].pop("reference_time_of_day") == "day"
+    path.write_text(json.dumps(record))
+    for _ in range(2):
+        Path("out/drive1/1.png").unlink()
+        assert relight_files("data", "out", **options).resumed_count == 2
+        assert np.array_equal(read_results("out"), expected)
+
+
+@pytest.mark.parametrize(("reference", "cause"), [("empty", "has no images"), ("missing.png", "missing.png")])
 def test_unusable_reference_is_refused_before_anything_is_written(reference, cause):
+    Path("empty").mkdir()
     assert cause in assert_single_line_error(run_command(f"data -o out --reference {reference}"))
     assert not Path("out").exists()
 

@@ -12,7 +12,7 @@ app = create_app()
 
 Database = Annotated[Path, Option(help="The SQLite file of trials and votes.")]
 DEFAULT_DATABASE = Path("study.sqlite")
-NOTE = "Under each figure: its 95% bootstrap interval over participants, and n, in trials."
+NOTE = "Under each figure: its 95% interval, which needs two participants, and n, in trials."
 
 
 @app.command("serve")
@@ -44,10 +44,10 @@ def serve_study(
 def report_study(
     db: Database = DEFAULT_DATABASE, out: Annotated[Path | None, Option(help="Also write this JSON file.")] = None
 ) -> None:
-    """Print each method's win rate, fail rate and Bradley–Terry score."""
+    """Print each method's win rate, fail rate and Bradley–Terry score, and who won."""
     with report_user_errors():
         with require_extra("study"):
-            from helios.apps.study.analysis import analyze_study, build_tables
+            from helios.apps.study import analysis
         from helios.apps.study.database import StudyDatabase
         from helios.core.serialization import write_versioned_json
         from helios.evaluation.bootstrap import serialize_results
@@ -57,9 +57,11 @@ def report_study(
             raise HeliosError(f"--out must be a .json file, not {out}")
         if not (votes := StudyDatabase(db).read_votes()):
             raise HeliosError(f"{db} has no votes yet")
-        results = analyze_study(votes)
+        results = analysis.analyze_study(votes, analysis.score_votes)
+        verdicts = analysis.analyze_study(votes, analysis.decide_verdict)
         counts = {"participants": len({vote.participant for vote in votes}), "votes": len(votes)}
         if out:
-            write_versioned_json(out, "results", **counts, criteria=serialize_results(results))
-        print_tables(build_tables(results), [NOTE])
+            records = {name: {task: v._asdict() for task, v in tasks.items()} for name, tasks in verdicts.items()}
+            write_versioned_json(out, "results", **counts, criteria=serialize_results(results), verdicts=records)
+        print_tables(analysis.build_tables(results), [NOTE, *analysis.describe_verdicts(verdicts)])
         echo(", ".join(f"{name}: {count}" for name, count in counts.items()))

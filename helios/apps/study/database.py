@@ -23,6 +23,7 @@ SCHEMA = (
     )""",
     f"PRAGMA user_version = {FORMAT_VERSIONS['study']}",
 )
+ADVICE = "choose another --db"
 TRIAL_COLUMNS = "task, criterion, frame, left_method, right_method"
 
 
@@ -50,15 +51,20 @@ class StudyDatabase:
 
     def initialize(self, design: StudyDesign) -> None:
         """Create the tables. If they exist, raise `HeliosError` unless they were created for the same `design`."""
-        settings = design.get_settings()
+        settings, images = design.get_settings(), design.hash_images()
         with self.open_transaction() as connection:
             if not connection.execute("SELECT 1 FROM sqlite_schema").fetchone():
                 for statement in SCHEMA:
                     connection.execute(statement)
                 connection.execute("INSERT INTO settings VALUES (?)", [json.dumps(settings)])
             stored = json.loads(connection.execute("SELECT json FROM settings").fetchone()[0])
-        if changed := [option for option in settings if settings[option] != stored[option]]:
-            raise HeliosError(f"{self.path} was started with a different {' and '.join(changed)}: choose another --db")
+            if changed := [option for option in settings if settings[option] != stored[option]]:
+                raise HeliosError(f"{self.path} was started with a different {' and '.join(changed)}: {ADVICE}")
+            if "images" not in stored:  # a new study, or one of a release that stored no hashes
+                stored["images"] = images
+                connection.execute("UPDATE settings SET json = ?", [json.dumps(stored)])
+        if changed := [option for option in images if images[option] != stored["images"][option]]:
+            raise HeliosError(f"{self.path} was started with other images for {' and '.join(changed)}: {ADVICE}")
 
     def add_participant(self, design: StudyDesign) -> str:
         """Assign trials to a new participant, and return their unguessable id."""

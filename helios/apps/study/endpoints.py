@@ -12,7 +12,6 @@ from helios.apps.server import create_app
 from helios.apps.study.database import Choice, StudyDatabase
 from helios.apps.study.design import StudyDesign
 from helios.core.errors import HeliosError
-from helios.media.images import load_image
 
 MAX_IMAGE_SIZE = (1280, 1280)
 
@@ -24,7 +23,8 @@ def build_study(design: StudyDesign, database: StudyDatabase) -> FastAPI:
     app = create_app("study.html")
 
     @app.exception_handler(HeliosError)
-    def log_error(request: Request, error: HeliosError) -> JSONResponse:
+    @app.exception_handler(OSError)
+    def log_error(request: Request, error: Exception) -> JSONResponse:
         logging.error(error)  # a path in the message could name a method
         return JSONResponse({"detail": "the server could not read a file"}, 500)
 
@@ -53,9 +53,9 @@ def build_study(design: StudyDesign, database: StudyDatabase) -> FastAPI:
             raise HTTPException(404)
         _, trial = trials[position]
         paths = design.frames[trial.task][trial.frame]
-        image = load_image(paths.reference).oriented_rgb
+        image = design.load_unchanged_image(paths.reference)
         if side != "reference":
-            output = load_image(paths.outputs[trial.left if side == "left" else trial.right]).oriented_rgb
+            output = design.load_unchanged_image(paths.outputs[trial.left if side == "left" else trial.right])
             image = output.resize(image.size, Image.Resampling.LANCZOS)
         image.thumbnail(MAX_IMAGE_SIZE)
         image.save(file := io.BytesIO(), "PNG", compress_level=1)

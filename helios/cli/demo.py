@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 import helios
-from helios.cli.cast import DepthScale, Scale
+from helios.cli.cast import CameraHeight, DepthScale, Horizon, Scale
 from helios.cli.command import Device, Model, Port, Sample, Views, create_app, report_user_errors
 from helios.core.errors import require_extra
 
@@ -24,6 +24,8 @@ def main(
     sample: Sample = None,
     depth_scale: DepthScale = None,
     scale: Scale = None,
+    horizon: Horizon = None,
+    camera_height: CameraHeight = None,
 ) -> None:
     """Serve an interactive relighting page on the loopback address."""
     with report_user_errors():
@@ -36,7 +38,13 @@ def main(
         @cache
         def get_scene_relighter() -> "helios.SceneRelighter":
             loaded_scene = helios.load_scene(
-                scene or "example", view or (), sample=sample, depth_scale=depth_scale, scale=scale
+                scene or "example",
+                view or (),
+                sample=sample,
+                depth_scale=depth_scale,
+                scale=scale,
+                horizon=horizon,
+                camera_height=camera_height,
             )
             return helios.SceneRelighter(loaded_scene, relighter=relighter)
 

@@ -4,14 +4,16 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cv2
 import numpy as np
 
+from helios.camera import LowLightCamera, resolve_camera
 from helios.core.errors import HeliosError
 from helios.core.solar import check_degrees
 from helios.media.color import decode_srgb, encode_srgb
+from helios.methods.helios.variation import ReferenceLight
 from helios.multiview.compositing import (
     add_light,
     compute_albedo_gain,
@@ -24,9 +26,12 @@ from helios.relighter import Relighter
 from helios.runtime.threads import get_thread_count
 from helios.scenes.depth_map import DepthMap
 from helios.scenes.filters import fill_holes, resize_image, upsample_guided
+from helios.scenes.lamps import make_vehicle_lights
 from helios.scenes.lights import Light, check_range
+from helios.scenes.lights_file import LightsConfig
+from helios.scenes.placement import SurfaceLocator
 from helios.scenes.renderer import LightingRenderer
-from helios.scenes.scene import Scene, View, normalize_vectors
+from helios.scenes.scene import Scene, View
 from helios.scenes.validation import SceneValidator
 
 if TYPE_CHECKING:
@@ -35,6 +40,15 @@ if TYPE_CHECKING:
 DEFAULT_MODEL, PHYSICAL = "lume-compact", "physical"
 MAP_PIXEL_COUNT = 160_000
 SOFT_MAP_PIXEL_COUNT = 40_000  # a light with a size takes several passes, and has no sharp shadows
+
+
+class Sunlight(NamedTuple):
+    """The arguments of `Relighter` that all views share."""
+
+    sun: float
+    seed: int
+    variety: float
+    reference: ReferenceLight | None
 
 
 class ViewCache:
@@ -46,7 +60,7 @@ class ViewCache:
         self.soft_camera = view.camera.limit_pixel_count(SOFT_MAP_PIXEL_COUNT)
         self.small_image = self.downsample(view.image)
         self.light_maps: dict[Light, np.ndarray] = {}
-        self.sunlit_images: dict[float | None, np.ndarray] = {None: view.image}
+        self.sunlit_images: dict[Sunlight | None, np.ndarray] = {None: view.image}
 
     @cached_property
     def depth(self) -> np.ndarray:
@@ -75,13 +89,13 @@ class ViewCache:
         self.light_maps = maps = {x: cached[x] if x in cached else self.render_light_map(x) for x in lights}
         return sum((maps[light] for light in lights), np.zeros(self.small_image.shape, np.float32))
 
-    def relight_to_sun(self, sun: float | None) -> np.ndarray:
-        """Return the uint8 view under `sun`, without the lamps that the network would invent for each view."""
+    def relight_to_sun(self, sunlight: Sunlight | None) -> np.ndarray:
+        """Return the uint8 view under `sunlight`, without the lamps that the network would invent for each view."""
         images = self.sunlit_images
-        if sun is not None and sun not in images:
-            relit = self.relighter(self.view.image, sun, lights=0, headlamps=False)
-            self.sunlit_images = images = {None: self.view.image, sun: relit}
-        return images[sun]
+        if sunlight and sunlight not in images:
+            relit = self.relighter(self.view.image, **sunlight._asdict(), lights=0, headlamps=False)
+            self.sunlit_images = images = {None: self.view.image, sunlight: relit}
+        return images[sunlight]
 
     def downsample(self, image: np.ndarray) -> np.ndarray:
         return resize_image(image, self.camera.width, self.camera.height)
@@ -90,11 +104,11 @@ class ViewCache:
         return resize_image(image, self.view.camera.width, self.view.camera.height)
 
     def composite(
-        self, reflected: np.ndarray, lights: Sequence[Light], sun: float | None, ambient: float
+        self, reflected: np.ndarray, lights: Sequence[Light], sunlight: Sunlight | None, ambient: float
     ) -> np.ndarray:
         glow = sum(render_glow(self.renderer, self.camera, light) for light in lights)
         added = reflected + self.upsample(glow) if isinstance(glow, np.ndarray) else reflected
-        return encode_srgb(add_light(ambient * decode_srgb(self.relight_to_sun(sun)), added))
+        return encode_srgb(add_light(ambient * decode_srgb(self.relight_to_sun(sunlight)), added))
 
 
 class SceneRelighter:
@@ -117,9 +131,9 @@ class SceneRelighter:
         if not scene.views or len({view.name for view in scene.views}) < len(scene.views):
             raise HeliosError("scene.views must hold at least one view, each with its own name")
         self.scene, self.renderer = scene, LightingRenderer(scene.mesh)
-        self.validator = SceneValidator(scene, self.renderer)
+        self.validator, self.locator = SceneValidator(scene, self.renderer), SurfaceLocator(scene, self.renderer)
         self.caster: Caster | None = None
-        relighter = relighter or Relighter()
+        self.relighter = relighter = relighter or Relighter()
         if model != PHYSICAL:
             from helios.methods.lume import load_caster
 
@@ -143,13 +157,36 @@ class SceneRelighter:
         exposures = self.balance_exposures(lambda cache: gains[cache.view.name] * decode_srgb(cache.small_image))
         return {name: exposures[name] * gain for name, gain in gains.items()}
 
-    def render_lighting_maps(self, lights: Sequence[Light]) -> dict[str, np.ndarray]:
-        """Return each view's lighting map by name: float32 linear (H, W, 3), at the view's size."""
-        self.validator.check_lights(lights)
+    def build_lights(self, config: LightsConfig) -> list[Light]:
+        """Return the lights of a lights file in the world frame. An error names the number of its entry."""
+        groups = config.build_light_groups(self.locator)
+        for number, group in enumerate(groups, 1):
+            for light in group:
+                self.validator.check_light(light, number)
+        return [light for group in groups for light in group]
+
+    def collect_lights(self, lights: Sequence[Light], sun: float | None) -> list[Light]:
+        """Check `lights`, and return them with the lamps of the scene's vehicles if `sun` is below the horizon."""
+        for number, light in enumerate(lights, 1):
+            self.validator.check_light(light, number)
+        return [*lights, *(make_vehicle_lights(self.scene) if sun is not None and sun < 0 else ())]
+
+    def render_lighting_maps(self, lights: Sequence[Light], sun: float | None = None) -> dict[str, np.ndarray]:
+        """Return each view's float32 linear map (H, W, 3) by name. A negative `sun` adds the vehicles' lamps."""
+        lights = self.collect_lights(lights, sun)
         return self.map_views(lambda cache: cache.upsample(cache.render_lighting_map(lights)))
 
     def __call__(
-        self, lights: Sequence[Light], sun: float | None = None, *, ambient: float = 1, seed: int = 0
+        self,
+        lights: Sequence[Light],
+        sun: float | None = None,
+        *,
+        ambient: float = 1,
+        seed: int = 0,
+        vehicles: bool = True,
+        variety: float = 0,
+        reference: Any = None,
+        camera: LowLightCamera | bool | None = None,
     ) -> dict[str, np.ndarray]:
         """Return each view by name, as uint8 sRGB (H, W, 3), with the light of `lights` added.
 
@@ -157,12 +194,22 @@ class SceneRelighter:
             lights: In the scene's world frame.
             sun: A solar altitude in degrees to relight the views to first. Default: they keep their own light.
             ambient: Scales that light, 0..1. At 0 only `lights` remain.
-            seed: Seeds a Lume-Palette model.
+            seed: Seeds `variety`, `camera` and a Lume-Palette model. All views share each draw, except the noise.
+            vehicles: Whether the lamps of the scene's vehicles are on when `sun` is negative.
+            variety: As for `Relighter`. It needs `sun`.
+            reference: As for `Relighter`. It needs `sun`.
+            camera: As for `Relighter`, applied after the lights. Without `sun`, it has its strength at night.
         """
         check_range("ambient", ambient, 0, 1)
+        camera_model, sunlight = resolve_camera(camera), None
         if sun is not None:
             check_degrees("the sun's altitude", sun)
-        self.validator.check_lights(lights)
+            sunlight = Sunlight(
+                sun, seed, variety, None if reference is None else self.relighter.measure_light(reference)
+            )
+        elif variety or reference is not None:
+            raise HeliosError("variety and reference change the light of the sun, so they need its altitude")
+        lights = self.collect_lights(lights, sun if vehicles else None)
         maps = self.map_views(lambda cache: cache.render_lighting_map(lights))
         if self.caster:
             reflected_light = self.caster.reflect_light([x.image for x in self.scene.views], list(maps.values()), seed)
@@ -177,23 +224,17 @@ class SceneRelighter:
                 reflected = images[name] * cache.upsample(gains[name])[..., None]
             else:
                 reflected = reflect_light(cache.view.image, gains[name], maps[name])
-            return cache.composite(reflected, lights, sun, float(ambient))
+            image = cache.composite(reflected, lights, sunlight, float(ambient))
+            if not camera_model:
+                return image
+            return camera_model(image, -90 if sun is None else sun, seed, frame_index=list(maps).index(name))
 
         return self.map_views(relight_view)
 
-    def locate_pixel(self, view_name: str, x: float, y: float) -> np.ndarray:
-        """Return the world point (3,) that the view shows at column `x` and row `y`."""
-        if view_name not in self.caches:
-            raise HeliosError(f"there is no view named {view_name!r}")
-        cache = self.caches[view_name]
-        camera = cache.view.camera
-        check_range("x", x, -0.5, camera.width - 0.5)
-        check_range("y", y, -0.5, camera.height - 0.5)
-        ray = camera.compute_rays(np.array([[x, y]]))
-        (distance,), _ = self.renderer.cast_rays(camera.position, direction := normalize_vectors(ray))
-        if distance < np.inf:
-            return camera.position + distance * direction[0]
-        if cache.has_sky:
-            raise HeliosError(f"view {view_name} has no geometry at ({x:.0f}, {y:.0f}): choose a surface, not the sky")
-        depth = cache.upsample(fill_holes(cache.depth, cache.depth > 0))
-        return camera.position + depth[min(round(y), camera.height - 1), min(round(x), camera.width - 1)] * ray[0]
+    def locate_pixel(self, view_name: str, x: float, y: float, height: float = 0) -> np.ndarray:
+        """Return the world point (3,) that is `height` meters above the surface at column `x` and row `y`."""
+        return self.locator.locate_pixel(view_name, x, y, height)
+
+    def locate_lamp_head(self, view_name: str, x: float, y: float, height: float = 6) -> np.ndarray:
+        """Return the world point (3,) of a lamp that the view shows at (`x`, `y`), `height` meters above the ground."""
+        return self.locator.locate_lamp_head(view_name, x, y, height)

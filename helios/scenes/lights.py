@@ -7,8 +7,10 @@ A radiance of 1 W/(m² sr) is white in an image, so a 40 W point light makes a w
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import ImageColor
 
 from helios.core.errors import HeliosError
+from helios.media.color import decode_srgb
 from helios.scenes.scene import Vector, make_look_at_pose, make_sphere_lattice, normalize_vectors, transform_points
 
 SOFT_SAMPLE_COUNT = 8  # of positions on a point or spot light with a size
@@ -21,6 +23,12 @@ def check_range(name: str, value: object, low: float, high: float, shape: tuple[
     if array.shape != shape or array.dtype.kind not in "iuf" or not ((low <= array) & (array <= high)).all():
         expected = f"{shape[0]} numbers" if shape else "a number"
         raise HeliosError(f"{name} must be {expected} in {low:g}..{high:g}, got {value!r}")
+
+
+def parse_color(text: str) -> Vector:
+    """Return the linear RGB of a CSS color."""
+    red, green, blue = decode_srgb(np.array(ImageColor.getrgb(text)[:3], np.uint8)).ravel().tolist()
+    return red, green, blue
 
 
 @dataclass(frozen=True, kw_only=True)

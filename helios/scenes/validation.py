@@ -1,7 +1,5 @@
 """Checks of views and lights against a scene's geometry."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from helios.core.errors import HeliosError
@@ -38,24 +36,21 @@ class SceneValidator:
         distances, normals = self.renderer.cast_rays(position, DIRECTIONS)
         return np.where(np.isfinite(distances), np.sign((normals * DIRECTIONS).sum(1)), 0)
 
-    def check_lights(self, lights: Sequence[Light]) -> None:
-        """Raise `HeliosError` for a light that is inside the geometry, or farther from it than its diagonal."""
-        for number, light in enumerate(lights, 1):
-            position = np.array(light.position, float)
-            name = f"light {number} at {position.round(2).tolist()}"
-            distance = np.linalg.norm(position - position.clip(self.low, self.high))
-            if distance > np.linalg.norm(self.high - self.low):
-                raise HeliosError(
-                    f"{name} is {distance:.0f} m outside the scene, which spans {self.low.round(1).tolist()} to "
-                    f"{self.high.round(1).tolist()}: check its unit and its frame"
-                )
-            offsets = self.camera_positions - position
-            if (
-                self.renderer.cast_rays(position, normalize_vectors(offsets))[0] > np.linalg.norm(offsets, axis=1)
-            ).any():
-                continue  # a camera sees it
-            signs = self.list_face_signs(position)
-            is_back = signs * self.front_sign < 0
-            is_covered = is_back[self.is_upward].mean() > 0.95  # an object may be open where it stands on the floor
-            if is_covered or is_back.mean() > max(0.2, 0.9 * (signs != 0).mean()):
-                raise HeliosError(f"{name} is inside the geometry: in an object, behind a wall or under the ground")
+    def check_light(self, light: Light, number: int) -> None:
+        """Raise `HeliosError` if `light` is inside the geometry, or farther from it than its diagonal."""
+        position = np.array(light.position, float)
+        name = f"light {number} at {position.round(2).tolist()}"
+        distance = np.linalg.norm(position - position.clip(self.low, self.high))
+        if distance > np.linalg.norm(self.high - self.low):
+            raise HeliosError(
+                f"{name} is {distance:.0f} m outside the scene, which spans {self.low.round(1).tolist()} to "
+                f"{self.high.round(1).tolist()}: check its unit and its frame"
+            )
+        offsets = self.camera_positions - position
+        if (self.renderer.cast_rays(position, normalize_vectors(offsets))[0] > np.linalg.norm(offsets, axis=1)).any():
+            return  # a camera sees it
+        signs = self.list_face_signs(position)
+        is_back = signs * self.front_sign < 0
+        is_covered = is_back[self.is_upward].mean() > 0.95  # an object may be open where it stands on the floor
+        if is_covered or is_back.mean() > max(0.2, 0.9 * (signs != 0).mean()):
+            raise HeliosError(f"{name} is inside the geometry: in an object, behind a wall or under the ground")

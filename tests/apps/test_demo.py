@@ -2,6 +2,7 @@ import base64
 import io
 from pathlib import Path
 
+import httpx2
 import numpy as np
 import psutil
 import pytest
@@ -127,3 +128,33 @@ def test_demo_variety_and_camera_equal_the_command_line_output(demo):
         demo.get_by_role("button", name="Download").click()
     invoke_cli(relight.app, "small.png", "--sun", -12, "--variety", 1, "--seed", 5, "--camera", "-o", "expected.png")
     assert np.array_equal(Image.open(download.value.path()), Image.open("expected.png"))
+
+
+@pytest.mark.slow
+def test_demo_keeps_the_photo_and_downloads_with_the_settings_of_the_click(demo):
+    upload(demo, "small.png", (96, 54))
+    demo.reload()
+    expect(demo.locator("#name")).to_have_text("Showing small.png")
+    expect(demo.locator("main")).to_have_attribute("aria-busy", "false")
+    held = []
+    demo.route("**/relight?*", lambda route: held.append(route) if len(held) < 2 else route.continue_())
+    with demo.expect_request("**/relight?*"):
+        demo.get_by_label("Sun's altitude").fill("-7")
+    demo.get_by_role("button", name="Download").dblclick()
+    demo.get_by_label("Sun's altitude").fill("20")
+    with demo.expect_request("**/relight?*"):
+        held[0].continue_()
+    expect(demo.get_by_role("status")).to_have_text("Preparing the download…")
+    with demo.expect_download() as download:
+        held[1].continue_()
+    assert download.value.suggested_filename == "small_sun-7.png"
+
+
+def test_demo_error_names_no_temporary_path(server):
+    Image.new("RGB", (16400, 8)).save(file := io.BytesIO(), "PNG")  # wider than WebP allows
+    parameters = {"sun": 0, "lights": 1, "headlamps": True, "name": "a.webp"}
+    response = httpx2.post(
+        f"{server.url}relight", params=parameters, content=file.getvalue(), timeout=60, trust_env=False
+    )
+    assert response.status_code == 400
+    assert response.json()["detail"].startswith("cannot write the image: ")

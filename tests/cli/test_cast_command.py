@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from conftest import REPOSITORY, assert_single_line_error, invoke_cli, read_file_tree
+from conftest import REPOSITORY, assert_single_line_error, invoke_cli, make_street_image, read_file_tree
 from PIL import Image
 from sample_scenes import ORBIT, write_mesh_scene
 
@@ -139,3 +139,30 @@ def test_cast_without_mitsuba_names_the_extra_and_star_import_works():
 def test_cast_names_too_few_views_for_the_model(cast, monkeypatch):
     monkeypatch.setattr("helios.methods.lume.Caster.min_view_count", 4)
     assert "needs 4 or more views, got 2" in assert_single_line_error(cast())
+
+
+def test_lights_file_holds_sun_and_ambient_and_flags_override_them(cast):
+    def run_cast(flags):
+        assert cast(f"scene --model physical --view *2 -o out {flags}").exit_code == 0
+        return Image.open("out/frame-000002.png").tobytes()
+
+    day, night = run_cast("--sun 0 --ambient 1"), run_cast("--sun -12 --ambient 0.5")
+    Path("lights.yaml").write_text(yaml.safe_dump({"sun": -12, "ambient": 0.5, "lights": [LIGHT]}))
+    assert run_cast("") == night != day == run_cast("--sun 0 --ambient 1")
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [("--variety 1", {"variety": 1}), ("--camera", {"camera": True}), ("--reference a.png", {"reference": "a.png"})],
+)
+def test_photo_without_lights_equals_the_relighters_result(tmp_path, monkeypatch, flags, options):
+    monkeypatch.chdir(tmp_path)
+    (image := make_street_image(0)[0]).save("photo.png")
+    make_street_image(1, "night")[0].save("a.png")
+    Path("lights.yaml").write_text("lights: []")
+    line = f"photo.png --lights lights.yaml --model physical --seed 3 -o out {flags}".split()
+    assert invoke_cli(app, *line, "--sun", -12).exit_code == 0
+    plain, expected = (helios.Relighter()(image, -12, seed=3, lights=0, headlamps=False, **x) for x in ({}, options))
+    assert plain.tobytes() != expected.tobytes() == Image.open("out/photo.png").tobytes()
+    if "camera" not in options:
+        assert "need its altitude" in assert_single_line_error(invoke_cli(app, *line))

@@ -35,7 +35,7 @@ class GroundTruth:
     @classmethod
     def load(cls, frame: ManifestRow, decoded: DecodedImage, objects: list[LabeledObject] | None) -> Self:
         boxes, ignored = list[tuple](), list[tuple]()
-        for (category, *corners), is_ignored, is_invisible in objects or []:
+        for (category, *corners), is_ignored, is_invisible, *_ in objects or []:
             name = IGNORED_CATEGORIES.get(category, category)
             names = Detr.CLASSES if name == DONT_CARE else [COCO_NAMES.get(name.lower(), name.lower())]
             rows = [(Detr.CLASSES.index(name), *decoded.locate(*corners)) for name in names if name in Detr.CLASSES]

@@ -7,19 +7,24 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 import numpy as np
+from scipy import ndimage
 
 from helios.core.errors import HeliosError, format_truncated_list, prefix_errors
 from helios.scenes.capture import Capture, Frame, select_evenly
+from helios.scenes.completion import find_sky
 from helios.scenes.consistency import ConsistencyChecker
 from helios.scenes.depth_map import DepthMap
+from helios.scenes.filters import resize_image
 from helios.scenes.fusion import check_depth_unit, fuse_depth_maps
 from helios.scenes.lidar import reconstruct_sweep
 from helios.scenes.mesh_file import load_mesh
 from helios.scenes.point_cloud import render_point_depth
-from helios.scenes.scene import Camera, Mesh, Scene, normalize_vectors, transform_points
+from helios.scenes.renderer import LightingRenderer
+from helios.scenes.scene import Camera, Mesh, Scene, Vector, View, normalize_vectors, transform_points
 
 MAX_VIEW_COUNT, MAX_FUSED_COUNT = 250, 50
 MAX_POINT_COUNT, POINT_DEPTH_PIXEL_COUNT = 1_000_000, 80_000
+SKY_PIXEL_COUNT, MIN_SKY_FRACTION = 10_000, 0.02
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +87,7 @@ def build_mesh(capture: Capture, stored: Mesh | None) -> Mesh:
         return Mesh(vertices, stored.faces, transform_points(rotation, stored.normals))
     if capture.lidar_position is not None and not capture.settings.mesh:
         return reconstruct_sweep(vertices, capture.scale * capture.lidar_position, list(map(capture.load_view, frames)))
-    points = np.asarray(select_evenly(vertices, MAX_POINT_COUNT))
+    points = select_evenly(vertices, MAX_POINT_COUNT)
     cameras = (capture.load_view(frame).camera.limit_pixel_count(POINT_DEPTH_PIXEL_COUNT) for frame in frames)
     return fuse_depth_maps([DepthMap(render_point_depth(camera, points), camera) for camera in cameras])
 
@@ -91,6 +96,19 @@ def estimate_up(cameras: Sequence[Camera]) -> np.ndarray:
     """Return the direction that is perpendicular to the cameras' x axes, as they seldom roll, and near their −y."""
     right, down = np.array([camera.camera_to_world[:3, :2] for camera in cameras]).transpose(2, 0, 1)
     return np.linalg.solve(right.T @ right / len(right) + 0.002 * np.eye(3), -down.mean(0))
+
+
+def detect_sky(views: Sequence[View], mesh: Mesh, up: Vector) -> bool:
+    """Return whether a quarter of `views` show sky where `mesh` has no surface."""
+    renderer, fractions = LightingRenderer(mesh), []
+    for view in views:
+        camera = view.camera.limit_pixel_count(SKY_PIXEL_COUNT)
+        # A reconstructed surface overshoots its outline.
+        has_surface = ndimage.binary_erosion(renderer.render_depth(camera) > 0, iterations=3, border_value=1)
+        fractions.append(
+            find_sky(resize_image(view.image, camera.width, camera.height), camera, has_surface, up).mean()
+        )
+    return bool(np.quantile(fractions, 0.75) > MIN_SKY_FRACTION)
 
 
 def assemble_scene(capture: Capture, patterns: Sequence[str]) -> Scene:
@@ -105,6 +123,7 @@ def assemble_scene(capture: Capture, patterns: Sequence[str]) -> Scene:
     mesh = build_mesh(capture, stored)  # its errors, such as a wrong unit, are more specific than the next
     if settings.check:
         checker.check_agreement()
-    up = settings.up or estimate_up([capture.load_view(frame).camera for frame in checker.frames])
-    x, y, z = normalize_vectors(np.array(up, float)).tolist()
-    return Scene(views, mesh, (x, y, z), settings.sky, capture.vehicles)
+    samples = list(map(capture.load_view, checker.frames))
+    x, y, z = normalize_vectors(np.array(settings.up or estimate_up([view.camera for view in samples]), float)).tolist()
+    has_sky = detect_sky(samples, mesh, (x, y, z)) if settings.sky is None else settings.sky
+    return Scene(views, mesh, (x, y, z), has_sky, capture.vehicles)

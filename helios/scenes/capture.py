@@ -37,7 +37,7 @@ class SceneSettings(YamlConfig):
     scale: PositiveFloat | None = 1  # None: the format has no metric scale
     depth_scale: PositiveFloat = 1000
     up: Vector | None = (0, 0, 1)  # None: estimated from the cameras
-    sky: bool = True
+    sky: bool | None = True  # None: detected in the images
     check: bool = True
 
     @field_validator("up")
@@ -171,7 +171,7 @@ class Capture:
 
     def load_view(self, frame: Frame) -> View:
         image, default_size = frame.color.rgb, self.settings.image_size
-        if not default_size and frame.is_registered:
+        if frame.is_registered and not (default_size or frame.color.calibrated_size):
             default_size = self.load_depth_map(frame).depth.shape[::-1]
         with prefix_errors(f"view {frame.name}"):
             height, width, _ = np.rot90(image, turn_count := self.count_turns(frame)).shape
@@ -190,6 +190,6 @@ class Capture:
         return DepthMap(depth.astype(np.float32), camera)
 
 
-def select_evenly[T](items: Sequence[T], max_count: int) -> Sequence[T]:
+def select_evenly[T: (list[Frame], np.ndarray)](items: T, max_count: int) -> T:
     """Return at most `max_count` evenly spaced `items`."""
     return items[:: max(1, -(-len(items) // max_count))]

@@ -5,7 +5,7 @@ import numpy as np
 from scipy import ndimage, sparse
 from scipy.sparse.csgraph import dijkstra
 
-from helios.scenes.scene import Camera
+from helios.scenes.scene import Camera, Vector
 
 EDGE_COST = 0.25  # of one level of Lab difference, in pixels of geodesic distance
 MIN_OBJECT_PIXELS = 80
@@ -22,12 +22,12 @@ def rasterize_points(camera: Camera, points: np.ndarray) -> np.ndarray:
     return inverse_depth
 
 
-def find_sky(image: np.ndarray, camera: Camera, has_point: np.ndarray) -> np.ndarray:
+def find_sky(image: np.ndarray, camera: Camera, has_point: np.ndarray, up: Vector = (0, 0, 1)) -> np.ndarray:
     """Return a mask of the smooth, bright or blue regions that reach the top and continue no surface with a point."""
     red, _, blue = image.astype(int).transpose(2, 0, 1)
     contrast = cv2.morphologyEx(image, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)).max(2)
     has_sky_color = ((blue > 150) & (blue > red - 10)) | ((blue > 90) & (blue > 1.3 * red))
-    is_candidate = has_sky_color & (contrast < 16) & (camera.compute_rays()[..., 2] > 0)
+    is_candidate = has_sky_color & (contrast < 16) & (camera.compute_rays() @ up > 0)
     count, labels = cv2.connectedComponents(is_candidate.astype(np.uint8), connectivity=4)
     nearest_colors = image.reshape(-1, 3)[find_nearest_seeds(image, has_point & ~is_candidate)]
     is_continued = cv2.absdiff(image, nearest_colors).max(2) < 30

@@ -68,9 +68,7 @@ class ConsistencyChecker:
         local = replace(camera, camera_to_world=capture.settings.mesh_to_world.T @ camera.camera_to_world)
         if self.renderer:
             return DepthMap(self.renderer.render_depth(local), camera)
-        return DepthMap(
-            render_point_depth(local, np.asarray(select_evenly(self.mesh.vertices, MAX_POINT_COUNT))), camera
-        )
+        return DepthMap(render_point_depth(local, select_evenly(self.mesh.vertices, MAX_POINT_COUNT)), camera)
 
     def measure_agreement(self, capture: Capture) -> Agreement:
         """Return the mean correlation of the textures of two views, at the points of one that the other should see."""

@@ -38,7 +38,7 @@ def make_lamp_pair(light: SpotLight, spacing: float, dip: float, up: np.ndarray)
     if not (across := normalize_vectors(np.cross(up, forward))).any():
         raise HeliosError(f"the direction of a pair of lamps must not be vertical, got {light.direction}")
     positions = (light.position + side * spacing * across for side in (0.5, -0.5))
-    return [replace(light, position=position, direction=tuple(forward - dip * up)) for position in positions]
+    return [replace(light, position=tuple(position), direction=tuple(forward - dip * up)) for position in positions]
 
 
 def make_vehicle_lights(scene: Scene) -> Sequence[SpotLight]:

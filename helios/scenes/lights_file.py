@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 import yaml
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
 from helios.core.config import BaseConfig
 from helios.core.errors import HeliosError, format_truncated_list, prefix_errors
@@ -40,6 +40,13 @@ class LightConfig(BaseConfig):
     angle: float | None = None
     blend: float | None = None
     spacing: PositiveFloat | None = None
+
+    @field_validator("color")
+    @classmethod
+    def check_color(cls, color: Vector | str | None) -> Vector | str:
+        if color is None:
+            raise ValueError('it is empty: quote a color such as "#ffd9a8", as # starts a comment')
+        return color
 
     @property
     def is_pair(self) -> bool:

@@ -47,7 +47,7 @@ def load_mesh(path: Path, scale: float) -> Mesh:
         if file_type == "ply":
             check_ply(content)
         try:
-            resolver = trimesh.resolvers.FilePathResolver(path)
+            resolver = trimesh.resolvers.FilePathResolver(str(path))
             parts = trimesh.load_scene(io.BytesIO(content), file_type, resolver, skip_materials=True)
         except (NotImplementedError, KeyError, IndexError, TypeError):
             raise HeliosError("not a PLY, OBJ, GLB, STL or OFF mesh") from None

@@ -27,6 +27,7 @@ from helios.scenes.renderer import LightingRenderer
 
 UTM_OFFSET = np.array([448_250.3, 5_411_950.7, 35])
 Z_UP_TO_Y_UP = trimesh.transformations.rotation_matrix(-np.pi / 2, (1, 0, 0))
+WRITERS = [write_textured_mesh_scene, pytest.param(write_7scenes_scene, marks=pytest.mark.slow)]
 
 
 def flip_axes(pose):
@@ -35,7 +36,7 @@ def flip_axes(pose):
 
 def resize_images(root, pattern, size):
     for path in root.glob(pattern):
-        Image.open(path).resize(size, Image.Resampling.NEAREST if "depth" in path.name else None).save(path)
+        Image.open(path).resize(size, Image.Resampling.BILINEAR).save(path)
 
 
 def assert_refused_until_declared(root, expected):
@@ -50,7 +51,7 @@ def assert_refused_until_declared(root, expected):
     assert np.median(np.abs(depth - expected_depth)) < 0.03
 
 
-@pytest.mark.parametrize("write_scene", [write_textured_mesh_scene, write_7scenes_scene])
+@pytest.mark.parametrize("write_scene", WRITERS)
 @pytest.mark.parametrize(
     ("convert_pose", "expected"),
     [
@@ -69,7 +70,7 @@ def test_y_up_mesh_is_refused_by_name(tmp_path):
 
 
 @pytest.mark.parametrize("size", [(80, 60), (120, 90), (320, 240)])
-@pytest.mark.parametrize("write_scene", [write_textured_mesh_scene, write_7scenes_scene])
+@pytest.mark.parametrize("write_scene", WRITERS)
 def test_resized_images_are_refused_by_name(tmp_path, write_scene, size):
     resize_images(write_scene(tmp_path), "*.png", size)
     assert_refused_until_declared(tmp_path, {"image_size": [160, 120]})
@@ -122,7 +123,7 @@ def test_scene_file_skips_a_pose_that_is_not_finite_and_keeps_numeric_names(tmp_
     assert [view.name for view in load_scene(path).views] == ["0010"]
 
 
-@pytest.mark.parametrize("write_scene", [write_textured_mesh_scene, write_7scenes_scene])
+@pytest.mark.parametrize("write_scene", WRITERS)
 def test_georeferenced_scene_gives_the_maps_of_the_scene_at_the_origin(tmp_path, write_scene):
     maps = []
     for name, offset in (("local", np.zeros(3)), ("utm", UTM_OFFSET)):

@@ -98,6 +98,11 @@ def test_colmap_gives_the_same_maps_once_it_has_a_scale(tmp_path, pycolmap, mesh
     assert_same_maps(render_maps(load_scene(tmp_path, scale=4)), mesh_maps)
 
 
+@pytest.mark.parametrize(("cameras", "expected"), [(RIG, True), (ORBIT, False)])
+def test_sky_is_detected_where_the_format_does_not_imply_it(tmp_path, pycolmap, cameras, expected):
+    assert load_scene(write_colmap_scene(tmp_path, cameras), scale=4).has_sky is expected
+
+
 def test_lidar_formats_give_the_same_maps_from_a_mesh(tmp_path):
     expected = render_maps(make_scene(RIG))
     assert_same_maps(render_maps(load_scene(add_mesh(write_nuscenes_scene(tmp_path / "nuscenes")))), expected)
@@ -111,6 +116,7 @@ def test_kitti_layouts_give_the_same_maps_from_the_sweep(tmp_path):
     assert_same_maps(np.array(others), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["colmap", "ply"])
 def test_point_cloud_gives_the_surface_and_hides_the_points_behind_it(tmp_path, request, source):
     points = trimesh.sample.sample_surface(TRUTH, 400_000, seed=0)[0]

@@ -106,6 +106,12 @@ def test_invalid_placement_is_named(load_entry, entry, message):
         load_entry(**entry)
 
 
+def test_unquoted_color_is_refused(tmp_path):
+    (tmp_path / "lights.yaml").write_text("lights:\n- type: street_lamp\n  position: [0, 0, 6]\n  color: #ffd9a8")
+    with pytest.raises(HeliosError, match="quote a color"):
+        load_lights(tmp_path / "lights.yaml")
+
+
 def test_photo_has_a_ground_with_its_boxes_standing_on_it(tmp_path):
     Image.new("RGB", (200, 100)).save(tmp_path / "a.png")
     photo = {"image": "a.png", "horizon": 40, "camera_height": 2, "field_of_view": 90, "boxes": [[120, 45, 140, 60]]}

@@ -64,5 +64,5 @@ def load(path: Path, sample: str | None) -> Capture:
     ]
     mesh = find_existing(path / parent / name for name in GEOMETRY_NAMES for parent in (".", "dense", "dense/0"))
     points = np.array([point.xyz for point in model.points3D.values()]) if model.num_points3D() and not mesh else None
-    settings = SceneSettings(mesh=mesh, poses="world_to_camera", scale=None, up=None, sky=False)
+    settings = SceneSettings(mesh=mesh, poses="world_to_camera", scale=None, up=None, sky=None)
     return Capture(frames, settings, points, ignores_exif=True)

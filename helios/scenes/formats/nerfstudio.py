@@ -55,5 +55,5 @@ def load(path: Path, sample: str | None) -> Capture:
         frames = [make_frame(path.parent, *pair) for pair in zip(names, records, strict=True)]
     has_depth = any(frame.depth for frame in frames)
     mesh = path.parent / document["ply_file_path"] if "ply_file_path" in document and not has_depth else None
-    settings = SceneSettings(mesh=mesh, axes="opengl", scale=1 if has_depth else None, up=None, sky=False)
+    settings = SceneSettings(mesh=mesh, axes="opengl", scale=1 if has_depth else None, up=None, sky=None)
     return Capture(frames, settings, ignores_exif=True)

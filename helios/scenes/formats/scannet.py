@@ -22,7 +22,7 @@ def load_calibration(directory: Path, sensor: str) -> tuple[object, Size | None]
 
 
 def load(path: Path, sample: str | None) -> Capture:
-    names = sorted((file.stem for file in path.glob("pose/[!.]*.txt")), key=lambda name: (len(name), name))
+    names = sorted((file.stem for file in path.glob("color/[!.]*.[jp][pn]g")), key=lambda name: (len(name), name))
     color = load_calibration(path, "color")
     depth = load_calibration(path, "depth") if (path / "depth").is_dir() else None
     frames = [

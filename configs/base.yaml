@@ -14,10 +14,9 @@ model:
   estimator: {widths: [48, 96, 128], scene_features: 4}
   decoder: blend
   margin: 0
-  signals: true
+  objects: true
   keep_borders: true
   color_detail: true
-  lamp_cores: true
 albedo:
   start: &paired
     kind: paired

@@ -7,10 +7,9 @@ model:
   sun: {own_light: true}
   estimator: {scene_features: 4}
   decoder: blend
-  signals: true
+  objects: true
   keep_borders: true
   color_detail: true
-  lamp_cores: true
 albedo:
   start: &paired
     kind: paired

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from helios.batch.api import relight_files
     from helios.camera import LowLightCamera
     from helios.core.solar import solar_altitude
+    from helios.methods.objects.boxes import ObjectBox
     from helios.multiview.outputs import save_views
     from helios.multiview.scene_relighter import SceneRelighter
     from helios.relighter import Relighter
@@ -23,6 +24,7 @@ __all__ = [
     "AreaLight",
     "HeliosError",
     "LowLightCamera",
+    "ObjectBox",
     "PointLight",
     "Relighter",
     "SceneRelighter",
@@ -40,6 +42,7 @@ __all__ = [
 _MODULES = {
     "AreaLight": "helios.scenes.lights",
     "LowLightCamera": "helios.camera",
+    "ObjectBox": "helios.methods.objects.boxes",
     "PointLight": "helios.scenes.lights",
     "Relighter": "helios.relighter",
     "SceneRelighter": "helios.multiview.scene_relighter",

@@ -13,7 +13,7 @@ from helios.core.errors import HeliosError
 from helios.core.files import hash_values
 from helios.data.lighting import MAX_NIGHT_ALTITUDE, MIN_DAY_ALTITUDE
 from helios.runtime.arguments import Altitudes, Sequences, broadcast_altitudes, broadcast_sequences, count_images
-from helios.runtime.graph_backend import to_uint8_batch
+from helios.runtime.frames import to_frames
 
 SENSOR_SIZE = 720  # the short side, in pixels, at which the parameters are defined
 GAMMA = 2.2
@@ -30,7 +30,7 @@ class LowLightCamera(BaseConfig):
     Every effect grows from nothing at 4° to the value of its field at -10°. tools/fit_camera.py fits the defaults.
 
     Attributes:
-        highlight_gain: The extra gain on highlights, since a lamp is brighter than an image's white.
+        highlight_gain: The extra gain on emitted light, since a lamp is brighter than an image's white.
         motion_blur: The mean length of the blur, as a fraction of the short side.
         bloom: The gain of the halo around highlights.
         exposure: The mean change of exposure, in stops.
@@ -75,46 +75,54 @@ class LowLightCamera(BaseConfig):
         if isinstance(image, list | tuple):
             return type(image)(self(x, a, seed, name, index) for x, (a, name, index) in zip(image, draws, strict=True))
 
-        def record_frames(frames: np.ndarray) -> np.ndarray:
-            recorded = frames.copy()
-            for frame, (altitude, name, index) in zip(recorded, draws, strict=True):
-                if strength := float(np.interp(altitude, [MAX_NIGHT_ALTITUDE, MIN_DAY_ALTITUDE], [1, 0])):
-                    frame[:] = self.degrade_frame(frame, strength, int(hash_values(int(seed), name), 16), index)
-            return recorded
+        frames, restore_type = to_frames(image)
+        recorded = np.empty_like(frames)
+        for output, frame, (altitude, name, index) in zip(recorded, frames, draws, strict=True):
+            output[:] = self.record_frame(frame, altitude, seed, name, index)
+        return restore_type(recorded)
 
-        if batch := to_uint8_batch(image):
-            return batch[1](record_frames(batch[0]))
-        import torch
-
-        from helios.media.tensors import convert_dtype, to_batch_tensor
-
-        pixels, restore_type = to_batch_tensor(image)
-        frames = convert_dtype(pixels.detach().cpu(), torch.float32).permute(0, 2, 3, 1).numpy()
-        recorded = torch.from_numpy(record_frames(frames)).permute(0, 3, 1, 2)
-        return restore_type(convert_dtype(recorded, pixels.dtype).to(pixels.device))
-
-    def degrade_frame(self, frame: np.ndarray, strength: float, seed: int, frame_index: int) -> np.ndarray:
+    def record_frame(
+        self,
+        frame: np.ndarray,
+        altitude: float,
+        seed: int,
+        sequence: str,
+        frame_index: int,
+        unlit: np.ndarray | None = None,
+    ) -> np.ndarray:
         """Return the recording of `frame` (H, W, 3), uint8 or float32 in 0..1, with its dtype.
 
+        `unlit` is the frame before its lamps were drawn. Without it, every highlight counts as emitted light.
         A frame smaller than the sensor counts as downscaled: it gets the change that is simulated at the sensor's size.
         """
+        if not (strength := float(np.interp(altitude, [MAX_NIGHT_ALTITUDE, MIN_DAY_ALTITUDE], [1, 0]))):
+            return frame
         scale = min(max(SENSOR_SIZE / min(frame.shape[:2]), 1), max(4 * SENSOR_SIZE / max(frame.shape[:2]), 1))
         is_uint8 = frame.dtype == np.uint8
-        enlarged = cv2.resize(frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
-        light = cv2.LUT(enlarged, LINEAR_LEVELS) if is_uint8 else enlarged.clip(0, 1, out=enlarged) ** GAMMA
-        recorded = self.simulate(light, strength, seed, frame_index)
+
+        def enlarge(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            enlarged = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
+            return enlarged, cv2.LUT(enlarged, LINEAR_LEVELS) if is_uint8 else enlarged.clip(
+                0, 1, out=enlarged
+            ) ** GAMMA
+
+        enlarged, light = enlarge(frame)
+        emitted = extract_highlights(light if unlit is None else cv2.subtract(light, enlarge(unlit)[1]))
+        recorded = self.simulate(light, emitted, strength, int(hash_values(int(seed), sequence), 16), frame_index)
         if is_uint8 and scale == 1:
             return recorded
         change = cv2.addWeighted(recorded, 1 if is_uint8 else 1 / 255, enlarged, -1, 0, dtype=cv2.CV_32F)
         result = frame + cv2.resize(change, frame.shape[1::-1], interpolation=cv2.INTER_AREA)
         return result.round().clip(0, 255).astype(np.uint8) if is_uint8 else result.clip(0, 1)
 
-    def simulate(self, light: np.ndarray, strength: float, seed: int, frame_index: int) -> np.ndarray:
+    def simulate(
+        self, light: np.ndarray, emitted: np.ndarray, strength: float, seed: int, frame_index: int
+    ) -> np.ndarray:
         """Return the uint8 sRGB recording of linear float32 `light` (H, W, 3), with effects at `strength` in 0..1."""
         rng, noise_rng = np.random.default_rng(seed), np.random.default_rng([seed, 1, frame_index])
         length = strength * self.motion_blur * min(light.shape[:2]) * rng.uniform(0, 2)
         highlight_gain = strength**4 * self.highlight_gain  # in twilight, most highlights are sky
-        light = cv2.scaleAdd(extract_highlights(light), highlight_gain, light)
+        light = cv2.scaleAdd(emitted, highlight_gain, light)
         light = cv2.filter2D(light, -1, make_motion_kernel(length, rng.uniform(0, np.pi)))
         gain = 2 ** (strength * rng.normal(self.exposure, self.exposure_jitter))
         light = cv2.addWeighted(light, gain, compute_halo(light), gain * strength * self.bloom, 0)

@@ -73,6 +73,8 @@ def export_onnx(name: str | Path, path: Path, lights: float = 1, headlamps: bool
     """Write the model `name` to `path`, with the inputs `image` and `altitude` and the output `relit`."""
     pipeline = Relighter(name, "cpu").load_torch_backend().pipeline.requires_grad_(False)
     check_exportable(pipeline.config, name)
+    if pipeline.config.objects:  # the object stage is not one graph, so its two rules stand in for it
+        pipeline.config = pipeline.config.model_copy(update={"signals": True, "lamp_cores": True})
     # Two graphs, because the networks' shapes cannot be derived from a size that is a rounded square root.
     image, image_shape = torch.zeros(371, 663, 3, dtype=torch.uint8), {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}
     resize = trace_module(ResizeStage(pipeline), (image,), (image_shape,), output_names=["full", "resized"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
@@ -17,9 +17,12 @@ from PIL import Image
 
 from helios.core.errors import HeliosError
 from helios.core.files import hash_file
+from helios.core.serialization import read_versioned_json
 from helios.media.inputs import list_image_files, load_paths, restore_kept_pixels, to_keep_mask
 from helios.methods.helios.variation import ReferenceLight, build_variation, read_descriptor_offsets
-from helios.models.directory import DESCRIPTORS_NAME, WEIGHTS_NAME, resolve_model_directory
+from helios.methods.objects.boxes import broadcast_boxes
+from helios.methods.objects.categories import check_class_map
+from helios.models.directory import CONFIG_NAME, DESCRIPTORS_NAME, WEIGHTS_NAME, resolve_model_directory
 from helios.runtime.arguments import (
     Altitudes,
     Sequences,
@@ -29,7 +32,9 @@ from helios.runtime.arguments import (
     check_lights,
     count_images,
 )
+from helios.runtime.finishing import FrameFinisher
 from helios.runtime.graph_backend import load_graph_backend, to_uint8_batch
+from helios.runtime.object_stage import ObjectStage, build_request
 from helios.runtime.signatures import (
     BOOLEAN,
     IMAGES,
@@ -70,6 +75,11 @@ class RelightOptions(TypedDict, total=False):
         camera: A camera model to apply to the result, or true for the default one.
         keep: A mask of the upright image's size, white where nothing may change: a path, a PIL image, or an array or
             tensor (H, W).
+        boxes: The image's objects, each a `helios.ObjectBox` or a tuple (category, left, top, right, bottom) in pixels
+            of the upright image. A batch takes one list, or None, for each image.
+        detect: The classes that the bundled detector adds, of vehicle, person, signal and sign; or true for all.
+            Default: all for an image whose `boxes` is None, and otherwise none.
+        class_map: The class of each category whose name does not say it, or `none`.
     """
 
     lights: float
@@ -80,6 +90,9 @@ class RelightOptions(TypedDict, total=False):
     reference: Any
     camera: LowLightCamera | bool | None
     keep: Any
+    boxes: Any
+    detect: bool | Iterable[str] | None
+    class_map: Mapping[str, str] | None
 
 
 def is_single_image(value: Any) -> bool:
@@ -116,6 +129,12 @@ ARGUMENT_TYPES = {
     "reference": REFERENCE.allow_none(),
     "camera": ArgumentType("True, False or a LowLightCamera", is_camera).allow_none(),
     "keep": ArgumentType("a path, a PIL image, an array or a tensor", is_single_image).allow_none(),
+    "objects": ArgumentType("True, False or a path", lambda x: isinstance(x, bool | str | os.PathLike)).allow_none(),
+    "boxes": ArgumentType("a list", lambda value: isinstance(value, list | tuple)).allow_none(),
+    "detect": ArgumentType(
+        "True, False or a list of classes", lambda value: isinstance(value, bool | str | list | tuple | set)
+    ).allow_none(),
+    "class_map": ArgumentType("a dict of names", lambda value: isinstance(value, Mapping)).allow_none(),
 }
 
 
@@ -148,15 +167,28 @@ class Relighter:
     An image is a PIL image, an RGB array (H, W, 3) or an RGB tensor (3, H, W); arrays and tensors
     are uint8, uint16 or floats in 0..1, and may have a leading batch dimension. A list is a batch too.
     A path is read as a PIL image.
+
+    `objects` selects the object stage, which lights vehicles, people, signals and signs after sunset: true for the
+    bundled one, false for none, or a run of `helios-train --stage objects`. Default: the model's `objects` setting.
     """
 
     @check_arguments(ARGUMENT_TYPES)
-    def __init__(self, model: str | Path = "bundled", device: str | torch.device | None = None) -> None:
+    def __init__(
+        self,
+        model: str | Path = "bundled",
+        device: str | torch.device | None = None,
+        objects: bool | str | Path | None = None,
+    ) -> None:
         self.device_name, self.directory = resolve_device_name(device), resolve_model_directory(model)
         self.graph_backend = load_graph_backend(self.directory) if self.device_name == "cpu" else None
         self._torch_backend: TorchBackend | None = None
         if not self.graph_backend:
             self.load_torch_backend()
+        if objects is None:
+            objects = read_versioned_json(self.directory / CONFIG_NAME, "model")["model"].get("objects", False)
+        self.object_stage = (
+            ObjectStage("bundled" if objects is True else objects, self.device_name) if objects else None
+        )
         raise_mmap_threshold()
 
     @classmethod
@@ -265,6 +297,9 @@ class Relighter:
         reference: Any = None,
         camera: LowLightCamera | bool | None = None,
         keep: Any = None,
+        boxes: Any = None,
+        detect: bool | Iterable[str] | None = None,
+        class_map: Mapping[str, str] | None = None,
     ) -> Iterator[Any]:
         """Yield `self(image, sun, ...)` for each of `altitudes`. One image's albedo is estimated only once.
 
@@ -282,8 +317,16 @@ class Relighter:
             from helios.camera import resolve_camera
 
             camera = resolve_camera(camera)
-        for relit, sun in zip(self.run_backend(image, suns, variation, albedo, options), suns, strict=True):
-            recorded = camera(relit, sun, seed, sequence) if camera else relit
+        if (boxes is not None or detect) and not self.object_stage:
+            raise HeliosError(f"boxes and detect need the object stage: load {self.directory} with objects=True")
+        is_batch = isinstance(image, list | tuple) or getattr(image, "ndim", 3) == 4
+        requests = [
+            build_request(rows, detect, check_class_map(class_map or {}), variety=variety, seed=seed, sequence=name)
+            for rows, name in zip(broadcast_boxes(count_images(image), is_batch, boxes), sequences, strict=True)
+        ]
+        finisher = FrameFinisher(self.object_stage, camera or None, options["lights"], options["headlamps"])
+        results = self.run_backend(image, suns, variation, albedo, options)
+        for recorded in finisher.finish_sweep(image, results, suns, requests):
             yield recorded if keep_mask is None else restore_kept_pixels(image, recorded, keep_mask)
 
     def run_backend(

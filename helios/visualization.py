@@ -12,12 +12,16 @@ from helios.core.errors import HeliosError
 from helios.core.files import write_bytes_atomic
 from helios.media.images import WRITERS, DecodedImage, filter_exif_tags, write_image
 from helios.media.video import CONTAINERS, add_h264_stream, create_video, to_video_frame
-from helios.relighter import Relighter
+from helios.methods.objects.boxes import parse_boxes
+from helios.relighter import ARGUMENT_TYPES, Relighter, RelightOptions
+from helios.runtime.signatures import check_arguments
 
 MIDNIGHT_TO_NOON = (-25.0, 45.0)
 COLUMNS, ROWS = 4, 3
 FRAME_COUNT, FRAME_RATE = 60, 15
 TILE_SIZE, GIF_SIZE, VIDEO_SIZE = 480, 640, 1920  # the longest side, in pixels
+
+check_sweep_arguments = check_arguments(ARGUMENT_TYPES, ["steps", "seed", *RelightOptions.__optional_keys__])
 
 
 def render_sweep(
@@ -25,15 +29,20 @@ def render_sweep(
 ) -> Iterator[Image.Image]:
     """Yield `count` captioned frames across `span`, sampled most densely at 0°, where the light changes fastest."""
     source = DecodedImage.of(image).oriented_rgb
+    original_size = source.size
     source.thumbnail((max_size, max_size))
     size = max(source.width // 2, 1) * 2, max(source.height // 2, 1) * 2  # most players need even sizes
+    if options.get("boxes"):
+        scale = np.tile(np.divide(size, original_size), 2)
+        options["boxes"] = [(box.category, *scale * box[1:5], *box[5:]) for box in parse_boxes(options["boxes"])]
     altitudes = 6 * np.sinh(np.linspace(np.arcsinh(span[0] / 6), np.arcsinh(span[1] / 6), count))
     for altitude, frame in zip(altitudes, relighter.sweep(source.resize(size), altitudes, **options), strict=True):
         style = {"font_size": max(frame.height // 14, 10), "stroke_width": 2, "stroke_fill": "black"}
-        ImageDraw.Draw(frame).text((8, 4), f"{round(altitude):+}°", "white", **style)  # type: ignore[arg-type]
+        ImageDraw.Draw(frame).text((8, 4), f"{round(altitude):+}°", "white", **style)
         yield frame
 
 
+@check_sweep_arguments
 def contact_sheet(
     relighter: Relighter, image: Image.Image, span: tuple[float, float] = MIDNIGHT_TO_NOON, **options: Any
 ) -> Image.Image:
@@ -42,6 +51,7 @@ def contact_sheet(
     return Image.fromarray(np.vstack([np.hstack(list(row)) for row in np.split(tiles, ROWS)]))
 
 
+@check_sweep_arguments
 def write_sweep(
     relighter: Relighter,
     image: Image.Image,

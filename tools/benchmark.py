@@ -140,6 +140,24 @@ def benchmark_options(model: str, directory: Path) -> None:
         compare(name, make_timer(function, 5), "one 1280×720 call", make_timer(call, 5))
 
 
+def benchmark_objects(model: str, directory: Path) -> None:
+    relighter, image = Relighter(model, "cpu", objects=True), make_frame(HD)
+    scene, rng = (
+        make_timer(partial(Relighter(model, "cpu", objects=False), image, ALTITUDE), 9),
+        np.random.default_rng(0),
+    )
+    heights = np.geomspace(12, 200, 15)  # about the sizes in a BDD100K frame
+    corners = zip(rng.uniform(0, HD[0] - 1.3 * heights), 340 - heights / 5, heights, strict=True)
+    boxes = [("car", left, top, left + 1.3 * height, top + height) for left, top, height in corners]
+    for name, options in (("15 vehicles' boxes", {"boxes": boxes}), ("the bundled detector", {})):
+        compare(
+            f"1280×720 with {name}",
+            make_timer(partial(relighter, image, ALTITUDE, **options), 9),
+            "the scene model alone",
+            scene,
+        )
+
+
 def relight_sample(transform: RandomRelight, image: Image.Image, _: object) -> torch.Tensor:
     return torch.from_numpy(np.array(transform(image)))
 
@@ -217,6 +235,7 @@ GROUPS = {
     "baselines": benchmark_baselines,
     "calls": benchmark_calls,
     "options": benchmark_options,
+    "objects": benchmark_objects,
     "transform": benchmark_transform,
     "files": benchmark_files,
     "commands": benchmark_commands,

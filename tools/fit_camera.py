@@ -4,7 +4,10 @@ Day frames of the train split are relit with variety and degraded. The fit match
 intensity quantiles and band-pass amplitudes to those of the split's night frames. No detector takes part.
 """
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -54,20 +57,21 @@ def main(manifest: Path, model: str = "bundled", frames: int = 24, iterations: i
     real = np.stack([compute_statistics(np.asarray(load_image(path).oriented_rgb)) for path in nights])
     sources = days[:: max(len(days) // frames, 1)][:frames]
     images = [np.asarray(load_image(path).oriented_rgb) for path in sources]
-    relit = relighter(images, NIGHT_ALTITUDE, variety=None, sequence=[path.name for path in sources])
+    relight: Callable[..., Any] = partial(
+        relighter, images, NIGHT_ALTITUDE, variety=None, sequence=[path.name for path in sources]
+    )
 
     def compute_residuals(images: list[np.ndarray]) -> np.ndarray:
         synthetic = np.stack(list(map(compute_statistics, images)))
         return (np.stack([synthetic.mean(0) - real.mean(0), synthetic.std(0) - real.std(0)]) / real.std(0)).ravel()
 
     def evaluate_parameters(shifted: np.ndarray) -> np.ndarray:
-        camera = make_camera(shifted - 1)
-        return compute_residuals([camera(image, NIGHT_ALTITUDE, seed) for seed, image in enumerate(relit)])
+        return compute_residuals(relight(camera=make_camera(shifted - 1)))
 
     # The finite-difference step is relative, so the parameters are shifted away from 0.
     start = np.full(len(RANGES), 1.35)
     fit = least_squares(evaluate_parameters, start, bounds=(1, 2), diff_step=0.03, max_nfev=iterations)
-    before, after = (np.sqrt(np.mean(residuals**2)) for residuals in (compute_residuals(relit), fit.fun))
+    before, after = (np.sqrt(np.mean(residuals**2)) for residuals in (compute_residuals(relight()), fit.fun))
     print(f"RMS error in standard deviations of {len(real)} real nights: {before:.2f} without, {after:.2f} with")
     print(*(f"{name}={value:.3g}" for name, value in make_camera(fit.x - 1)))
 

@@ -77,7 +77,7 @@ class MatmulModule(nn.Module):
         return left @ right
 
 
-def read_weight_references(path: Path) -> dict[str, TensorProto]:
+def read_weight_references(path: Path, prefix: str = WEIGHT_PREFIX) -> dict[str, TensorProto]:
     """Return, by name, an ONNX tensor that points at the bytes of each weight in the safetensors file `path`."""
     content = path.read_bytes()
     data_offset = 8 + int.from_bytes(content[:8], "little")
@@ -85,12 +85,15 @@ def read_weight_references(path: Path) -> dict[str, TensorProto]:
     version = int(header.pop("__metadata__", {}).get("format_version", 1))
     for name, entry in migrate_tensor_names(header, version).items():
         if entry["dtype"] in DTYPES:
-            (start, end), tensor = entry["data_offsets"], TensorProto(name=name, data_location=TensorProto.EXTERNAL)
+            (start, end), tensor = (
+                entry["data_offsets"],
+                TensorProto(name=f"stored.{name}", data_location=TensorProto.EXTERNAL),
+            )
             tensor.data_type = DTYPES[entry["dtype"]]
             tensor.dims.extend(entry["shape"])
             for key, value in {"location": path.name, "offset": data_offset + start, "length": end - start}.items():
                 tensor.external_data.add(key=key, value=str(value))
-            references[WEIGHT_PREFIX + name] = tensor
+            references[prefix + name] = tensor
     return references
 
 

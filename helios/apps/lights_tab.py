@@ -133,6 +133,7 @@ def build_lights_tab(get_relighter: Callable[[], "SceneRelighter"]) -> APIRouter
         with lock:
             images = get_relighter()(get_relighter().build_lights(config), config.sun, ambient=config.ambient)
         save_views(images, directory)
+        shutil.rmtree(directory / ".helios")  # the records of provenance
         return FileResponse(shutil.make_archive(str(directory), "zip", directory), filename="views.zip")
 
     return router

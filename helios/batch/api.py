@@ -9,6 +9,7 @@ from typing import Any
 
 from helios.batch.altitudes import AltitudeRange
 from helios.batch.frame_processor import FrameProcessor
+from helios.batch.object_requests import RequestBuilder, load_detector
 from helios.batch.options import BatchOptions
 from helios.batch.plan import Plan, make_plan
 from helios.batch.process_group import ProcessGroup
@@ -16,12 +17,30 @@ from helios.batch.runner import run_plan
 from helios.batch.settings import read_stored_settings
 from helios.batch.summary import RunSummary
 from helios.camera import resolve_camera
+from helios.core.errors import HeliosError
 from helios.core.files import hash_files
 from helios.media.images import load_binary_mask
 from helios.media.inputs import list_image_files
 from helios.methods.helios.variation import ReferenceLight
 from helios.models.directory import DESCRIPTORS_NAME
 from helios.relighter import Relighter
+
+
+def load_relighter(options: BatchOptions, device: str | None) -> Relighter:
+    """Return the models that `options` name."""
+    relighter = Relighter(options.model, device, options.objects != "none" and options.objects)
+    if not relighter.object_stage and (options.class_map or options.detector not in ("bundled", "none")):
+        raise HeliosError("--detector and --map need the object stage: pass --objects bundled")
+    return relighter
+
+
+def describe_object_settings(relighter: Relighter, plan: Plan) -> dict[str, object]:
+    """Return the settings that the objects' light depends on, and note results that were made before they existed."""
+    stage, stored = relighter.object_stage, read_stored_settings(plan.output)
+    if stage and stored and "objects" not in stored:
+        plan.summary.notes.append("the results of an earlier release are kept: only new ones have their objects lit")
+    detection = plan.options.model_dump(mode="json", include={"detector", "classes", "class_map"})
+    return detection | {"objects": stage and stage.steps.weights_hash}
 
 
 def build_call_options(
@@ -56,15 +75,19 @@ def execute_plan(
         return plan.summary
     with loading():
         options, group = plan.options, ProcessGroup()
-        relighter = Relighter(options.model, group.choose_device(options.device))
+        relighter = load_relighter(options, group.choose_device(options.device))
+        detector = load_detector(options, relighter.device_name)
     call_options = build_call_options(relighter, options, plan.variety, plan.ranges)
     steady, camera = 1.0 if options.steady is None else options.steady, call_options.pop("camera")
     keep = load_binary_mask(options.keep) if options.keep else None
-    processor = FrameProcessor(relighter, call_options, keep, steady, camera)
+    processor = FrameProcessor(
+        relighter, call_options, RequestBuilder(plan, call_options["variety"], detector), keep, steady, camera
+    )
     settings: dict[str, object] = call_options | options.model_dump(include={"ramp", "only", "per_frame", "combine"})
     settings |= {"sun": [sun.name for sun in plan.ranges], "weights": relighter.weights_sha256, "steady": steady}
     settings |= {"steady_stills": bool(options.steady), "keep": options.keep and hash_files([options.keep])}
     settings |= {"variety": plan.variety, "camera": camera and camera.model_dump()}
+    settings |= describe_object_settings(relighter, plan)
     settings["all_splits"] = plan.all_splits
     settings["reference"] = options.reference and hash_files(list_image_files(options.reference))
     if options.reference:

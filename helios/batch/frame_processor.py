@@ -1,10 +1,11 @@
 """A threaded frame pipeline, in which decoding, the model and encoding overlap in bounded memory."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import batched, groupby
 from pathlib import Path
 from threading import Lock
@@ -13,10 +14,14 @@ from typing import Any, Self
 import numpy as np
 
 from helios.batch.deflicker import TemporalFilter
+from helios.batch.object_requests import RequestBuilder, count_boxes
 from helios.camera import LowLightCamera
 from helios.core.errors import HeliosError
+from helios.methods.objects.tracking import ObjectTracker
 from helios.relighter import Relighter
 from helios.runtime.arguments import compute_chunk_size
+from helios.runtime.finishing import finish_frame
+from helios.runtime.object_stage import FrameEdits, ObjectRequest, SourceObjects, has_lamps_on
 from helios.runtime.threads import get_thread_count, limit_threads
 
 MAX_WORKERS = 8  # more threads only contend for the GIL
@@ -67,8 +72,11 @@ class FrameTask:
     skips_headlamps: bool
     clip: object  # equal for consecutive frames that are deflickered together; None for a still
     context: Any  # for the writer
-    sequence: str = ""
+    request: ObjectRequest  # also holds the sequence and the seed of the other draws
     frame_index: int = 0  # seeds the camera's noise
+    tracker: ObjectTracker | None = None  # shared by the frames of a video
+    found: SourceObjects | None = None
+    edits: FrameEdits | None = None
 
 
 type Result = tuple[FrameTask, np.ndarray | None]  # uint8 (H, W, 3), or None if memory ran out
@@ -76,27 +84,38 @@ type Result = tuple[FrameTask, np.ndarray | None]  # uint8 (H, W, 3), or None if
 
 @dataclass
 class FrameProcessor:
-    """Relights and deflickers frames, and then applies the camera, whose noise must not be filtered, and the mask."""
+    """Relights and deflickers frames, and then applies what must not be filtered: objects, camera and mask."""
 
     relighter: Relighter
     options: dict[str, Any]  # keyword arguments of the relighter's call
+    requests: RequestBuilder
     keep: np.ndarray | None = None  # bool (H, W), true where the source is kept
     steady: float = 1
     camera: LowLightCamera | None = None
+    box_counts: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def process(self, tasks: Iterable[FrameTask], workers: WorkerPool) -> Iterator[Result]:
         """Yield each task with its result, in order."""
-        results = self.relight_and_deflicker(tasks, workers)
-        for task, relit in workers.map(self.apply_camera, results) if self.camera else results:
+        for task, relit in workers.map(self.finish_result, self.relight_and_deflicker(tasks, workers)):
+            if task.found:
+                self.box_counts += count_boxes(task.request, task.found.detected)
             if relit is not None and self.keep is not None:
                 relit = np.where(self.keep[..., None], task.source, relit)
             yield task, relit
 
-    def apply_camera(self, result: Result) -> Result:
+    def predict_edits(self, task: FrameTask, relit: np.ndarray) -> FrameEdits | None:
+        if not (task.found and (stage := self.relighter.object_stage)):
+            return None
+        headlamps = self.options["headlamps"] and not task.skips_headlamps
+        return stage.predict_edits(task.found, relit, task.altitude, self.options["lights"], headlamps, task.tracker)
+
+    def finish_result(self, result: Result) -> Result:
         task, relit = result
-        if self.camera and relit is not None:
+        if relit is not None:
             try:
-                return task, self.camera(relit, task.altitude, self.options["seed"], task.sequence, task.frame_index)
+                edits = task.edits if task.tracker else self.predict_edits(task, relit)
+                arguments = task.source, relit, task.altitude, edits, task.request, task.frame_index
+                return task, finish_frame(self.relighter.object_stage, self.camera, *arguments)
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
@@ -106,9 +125,10 @@ class FrameProcessor:
         lock, temporal_filter, clip = Lock(), TemporalFilter(), None
 
         def relight_batch(batch: tuple[FrameTask, ...]) -> list[Result]:
-            options = self.options | ({"headlamps": False} if batch[0].skips_headlamps else {})
+            options = self.options | {"detect": False} | ({"headlamps": False} if batch[0].skips_headlamps else {})
             try:
                 with lock if batch[0].source.size > 3 * MAX_PARALLEL_PIXELS else nullcontext():
+                    self.find_objects(batch)
                     return list(zip(batch, self.relight_tasks(batch, options), strict=True))
             except Exception as error:
                 if not is_out_of_memory(error):
@@ -121,10 +141,20 @@ class FrameProcessor:
                     if task.clip != clip:
                         temporal_filter, clip = TemporalFilter(self.steady), task.clip
                     relit = temporal_filter(task.source, relit, task.altitude)
+                if relit is not None and task.tracker:
+                    task.edits = self.predict_edits(task, relit)
                 yield task, relit
 
+    def find_objects(self, batch: tuple[FrameTask, ...]) -> None:
+        """Set `found` of each task whose lamps are on. The tasks of one source and sequence share it."""
+        found: dict[tuple[int, str], SourceObjects] = {}
+        for task in batch:
+            if (stage := self.relighter.object_stage) and has_lamps_on(task.altitude):
+                key = id(task.source), task.request.sequence
+                task.found = found[key] = found.get(key) or stage.find_objects(task.source, task.request)
+
     def relight_tasks(self, batch: tuple[FrameTask, ...], options: dict[str, Any]) -> Iterable[np.ndarray]:
-        altitudes, sequences = [task.altitude for task in batch], [task.sequence for task in batch]
+        altitudes, sequences = [task.altitude for task in batch], [task.request.sequence for task in batch]
         if batch[1:] and self.relighter.device_name == "cpu":
             return self.relighter.sweep(batch[0].source, altitudes, sequence=sequences[0], **options)
         return self.relighter(np.stack([task.source for task in batch]), altitudes, sequence=sequences, **options)

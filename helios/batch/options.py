@@ -30,6 +30,10 @@ class BatchOptions(BaseConfig):
     variety: float | None = Field(None, ge=0, le=1)  # None: an output directory's own, or else 1 for datasets
     reference: Path | None = None
     camera: bool | LowLightCamera = False
+    objects: str | Path | None = None  # "bundled", "none" or a run; None: the model's own setting
+    detector: str = "bundled"
+    classes: Sequence[str] = ()  # the detector's
+    class_map: dict[str, str] = Field(default_factory=dict)
     keep: Path | None = None
     steady: float | None = Field(None, ge=0, le=1)  # None: 1 for videos and 0 for stills
     model: str | Path = "bundled"

@@ -1,5 +1,6 @@
 """Execution of a plan by one or several processes, from the start or from where it was interrupted."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
@@ -73,4 +74,5 @@ def run_plan(
             if error:
                 on_error(errors.setdefault(job.output, str(error)))
         errors = {output: message for shard in group.all_gather(errors) for output, message in shard.items()}
+        summary.box_counts = sum(group.all_gather(processor.box_counts), Counter())
         return group.run_on_main(finish_run)

@@ -20,6 +20,7 @@ class RunSummary:
     stale: list[Path] = field(default_factory=list)  # outputs that the inputs no longer give; deleted with `prune`
     resumed_count: int = 0  # results that an earlier run wrote
     invisible_count: int = 0  # boxes
+    box_counts: Counter[tuple[str, str]] = field(default_factory=Counter)  # by origin and class
 
     def add_error(self, path: Path, message: str) -> None:
         self.files[path] = FAILED

@@ -20,6 +20,7 @@ from helios.core.progress import track_progress
 from helios.media.images import DecodedImage, encode_image, open_image
 from helios.media.transcoder import Transcoder
 from helios.media.video import create_video, get_oriented_pixels, is_video, open_video
+from helios.methods.objects.tracking import ObjectTracker
 
 type Outcome = tuple[Job, HeliosError | None]
 type Reserve = Callable[[Job, InvisibleIndices], AbstractContextManager[Path]]  # yields a temporary file for the result
@@ -47,6 +48,7 @@ def add_warmup_frames(ordered: list[Job], pending: set[Job]) -> list[Job]:
 def relight_video(job: Job, processor: FrameProcessor, workers: WorkerPool, reserve: Reserve) -> None:
     with open_video(job.frame.path) as source, create_video(job.output, lambda _: reserve(job, [])) as output:
         transcoder = Transcoder(source, output, job.output)
+        request, tracker = processor.requests.build(job, None), ObjectTracker()
 
         def decode_tasks() -> Iterator[FrameTask]:
             frames = track_progress(transcoder.decode_frames(), job.frame.path.name, transcoder.input_stream.frames)
@@ -54,7 +56,7 @@ def relight_video(job: Job, processor: FrameProcessor, workers: WorkerPool, rese
                 processor.check_size(pixels := get_oriented_pixels(frame))
                 progress = 0 if job.sun.first == job.sun.last else transcoder.get_progress(frame)
                 yield FrameTask(
-                    pixels, job.sun.interpolate(progress), job.skips_headlamps, job, frame, job.sequence, index
+                    pixels, job.sun.interpolate(progress), job.skips_headlamps, job, frame, request, index, tracker
                 )
 
         for task, relit in processor.process(decode_tasks(), workers):
@@ -75,13 +77,14 @@ def relight_stills(
             with wrap_oom_error(path), open_image(path) as image:
                 decoded = DecodedImage.of(image)
                 processor.check_size(pixels := np.asarray(decoded.oriented_rgb))
+                requests = [processor.requests.build(job, decoded) for job in frame_jobs]
         except HeliosError as error:
             read_failures.extend([(job, error) for job in frame_jobs if job in pending])
             return []
         index = 0 if frame_jobs[0].owner == path else int(hash_values(path.name), 16)  # a photo is as in `Relighter`
         return [
-            FrameTask(pixels, job.sun.first, job.skips_headlamps, job.clip, (job, decoded), job.sequence, index)
-            for job in frame_jobs
+            FrameTask(pixels, job.sun.first, job.skips_headlamps, job.clip, (job, decoded), request, index)
+            for job, request in zip(frame_jobs, requests, strict=True)
         ]
 
     def write_result(result: Result) -> Outcome:

@@ -1,5 +1,6 @@
 """helios-cast"""
 
+from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -73,8 +74,9 @@ def main(
             horizon=horizon,
             camera_height=camera_height,
         )
+        sources = {item.name: sha256(item.image.tobytes()).digest() for item in loaded_scene.views}
         for directory in (out, out / "maps") if maps else (out,):
-            plan_output_paths((item.name for item in loaded_scene.views), directory, suffix)
+            plan_output_paths(sources, directory, suffix)
         relighter = SceneRelighter(loaded_scene, model, Relighter(helios_model, device), base=base)
         with prefix_errors(lights):
             world_lights = relighter.build_lights(config)
@@ -88,8 +90,10 @@ def main(
             reference=reference and reference.expanduser(),
             camera=camera,
         )
-        paths = save_views(images, out, suffix)
+        paths = save_views(images, out, suffix, sources)
         if maps:
             lighting_maps = relighter.render_lighting_maps(world_lights, sun if vehicles else None)
-            save_views({name: encode_srgb(values) for name, values in lighting_maps.items()}, out / "maps", suffix)
+            save_views(
+                {name: encode_srgb(values) for name, values in lighting_maps.items()}, out / "maps", suffix, sources
+            )
         echo(f"wrote {len(paths)} {'view' if len(paths) == 1 else 'views'} to {out}")

@@ -21,7 +21,6 @@ Port = Annotated[int | None, typer.Option(min=1, max=65535, help="Default: the f
 Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Seeds sampling with more than one step.")]
 Views = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Select a scene's views by name. Repeatable.")]
 Sample = Annotated[str | None, typer.Option(help="The token of a nuScenes sample, or the id of a KITTI frame.")]
-DepthScale = Annotated[float, typer.Option(help="The units of a depth image in one meter.")]
 
 
 class Utf8App(typer.Typer):

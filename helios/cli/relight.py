@@ -12,6 +12,7 @@ from helios.cli.command import (
     Model,
     Steps,
     create_app,
+    parse_assignments,
     pause_garbage_collection,
     print_error,
     report_user_errors,
@@ -34,6 +35,9 @@ HEADLAMPS_HELP = "Light the road ahead at night. Default: on, except for a rig's
 LABEL_EDITS_HELP = (
     "flag marks invisible boxes, ignore also hides them from trainers, and none leaves labels as they are."
 )
+OBJECTS_HELP = "The stage that lights vehicles, people, signals and signs. Default: the model's own setting."
+DETECTOR_HELP = "Finds the objects that labels lack. MODEL is any detector that helios-robustness takes."
+MAP_HELP = "Light the boxes of NAME as a vehicle, person, signal or sign, or as none. Repeatable."
 PRUNE_HELP = "Delete the unedited outputs of sources that are gone, and replace those of sources that have changed."
 STEADY_HELP = "Deflickering strength. Default: 1 for videos, and 0 for a manifest's sequences of stills."
 
@@ -62,6 +66,10 @@ def main(
     labels: Annotated[list[str] | None, Option(metavar="GLOB", help="Copy these files. Repeatable.")] = None,
     frames: Annotated[list[str] | None, Option(metavar="GLOB", help="Relight these images. Repeatable.")] = None,
     label_edits: Annotated[Literal["flag", "ignore", "none"], Option(help=LABEL_EDITS_HELP)] = "flag",
+    objects: Annotated[str | None, Option(metavar="bundled|none|RUN", help=OBJECTS_HELP)] = None,
+    detector: Annotated[str, Option(metavar="bundled|none|MODEL", help=DETECTOR_HELP)] = "bundled",
+    classes: Annotated[str | None, Option(metavar="A,B,...", help="The names of the detector's class ids.")] = None,
+    class_map: Annotated[list[str] | None, Option("--map", metavar="NAME=CLASS", help=MAP_HELP)] = None,
     keep: Annotated[Path | None, Option(metavar="MASK", help="An image, white where nothing may change.")] = None,
     ramp: Annotated[bool, Option("--ramp", help="Run through --sun's range across each video.")] = False,
     steady: Annotated[float | None, Option(min=0, max=1, help=STEADY_HELP)] = None,
@@ -73,11 +81,14 @@ def main(
 ) -> None:
     """Show photos, videos and datasets under another solar altitude, at their own size."""
     from helios.batch.api import execute_plan
+    from helios.batch.object_requests import describe_box_counts
     from helios.batch.options import BatchOptions
     from helios.batch.plan import make_plan
 
     with report_user_errors():
         values = {name: value for name, value in context.params.items() if name in BatchOptions.model_fields}
+        values["classes"] = [name.strip() for name in classes.split(",")] if classes else ()
+        values["class_map"] = parse_assignments("--map", class_map, "NAME=CLASS")
         options = BatchOptions.parse(values | {"labels": labels or (), "frames": frames or ()}, "options")
         if sweep:
             return run_sweep(inputs, out, options)
@@ -90,6 +101,7 @@ def main(
         lines.append(f"{summary.invisible_count} boxes hold objects that cannot be seen")
     if plan.datasets or len(plan.jobs) > 1 or len(summary.files) > 1 or not (summary.outputs or summary.errors):
         resumed = f", {summary.resumed_count} done earlier" if summary.resumed_count else ""
+        lines += describe_box_counts(summary.box_counts)
         lines.append(summary.format_counts())
         lines.append(
             f"{len(summary.outputs)} written{f' to {out}' if out else ''}, {len(summary.errors)} failed{resumed}"
@@ -103,24 +115,26 @@ def main(
 
 def run_sweep(inputs: list[Path], out: Path | None, options: BatchOptions) -> None:
     from helios.batch.altitudes import AltitudeRange, parse_altitude_ranges
-    from helios.batch.api import build_call_options
+    from helios.batch.api import build_call_options, load_relighter
     from helios.batch.ownership import check_outputs
     from helios.batch.plan import Job, Plan
     from helios.core.provenance import record_result
     from helios.data.dataset import Frame
     from helios.media.images import load_image
-    from helios.relighter import Relighter
     from helios.visualization import MIDNIGHT_TO_NOON, write_sweep
 
     if options.keep or options.only or options.ramp or options.time or options.combine:
         raise HeliosError("--sweep does not go with --keep, --only, --ramp, --time or --combine")
+    if options.detector not in ("bundled", "none"):
+        raise HeliosError("--sweep takes --detector bundled or none")
     sun, *others = parse_altitude_ranges(options.sun, None, None) if options.sun else [AltitudeRange(*MIDNIGHT_TO_NOON)]
     if others or sun.first == sun.last or len(inputs) > 1:
         raise HeliosError("--sweep takes one image and, if any --sun, one range, such as -20..30")
     image, path = load_image(inputs[0]).oriented_rgb, out or inputs[0].with_name(f"{inputs[0].stem}_sweep.jpg")
     check_outputs(Plan(options, [sun], out, bool(out), [Job(Frame(inputs[0], ""), path, sun, inputs[0])]), None)
-    relighter = Relighter(options.model, options.device)
-    write_sweep(relighter, image, path, sun, **build_call_options(relighter, options, 0, [sun]))
+    relighter = load_relighter(options, options.device)
+    detect = None if options.detector == "bundled" else False
+    write_sweep(relighter, image, path, sun, detect=detect, **build_call_options(relighter, options, 0, [sun]))
     if not out:
         record_result(path, inputs[0])
     echo(path)

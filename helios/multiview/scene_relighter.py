@@ -93,7 +93,7 @@ class ViewCache:
         """Return the uint8 view under `sunlight`, without the lamps that the network would invent for each view."""
         images = self.sunlit_images
         if sunlight and sunlight not in images:
-            relit = self.relighter(self.view.image, **sunlight._asdict(), lights=0, headlamps=False)
+            relit = self.relighter(self.view.image, **sunlight._asdict(), lights=0, headlamps=False, detect=False)
             self.sunlit_images = images = {None: self.view.image, sunlight: relit}
         return images[sunlight]
 

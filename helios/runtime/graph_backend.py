@@ -110,8 +110,9 @@ class GraphBackend:
                 wide = self.resize_rows(image, 2 * rows, "bilinear")
                 values[name] = to_planes(cv2.resize(wide, (2 * columns, 2 * rows)))
 
-        run_in_threads(resize, ["resized", "doubled"], self.thread_count)
-        return values | run_session(self.get_session("scene", self.thread_count), values)
+        session = self.get_session("scene", self.thread_count)
+        run_in_threads(resize, [x.name for x in session.get_inputs()], self.thread_count)
+        return values | run_session(session, values)
 
     def composite(self, image: np.ndarray, maps: Values, output: np.ndarray) -> None:
         """Upsample `maps` horizontally, and then vertically for one strip of `image` and `output` at a time."""

@@ -11,7 +11,7 @@ import cv2
 
 def get_thread_count() -> int:
     """Return the lower of OpenCV's thread count and torch's or, before torch is imported, `OMP_NUM_THREADS`."""
-    limits = [cv2.getNumThreads()]
+    limits = [os.cpu_count() or 1 if "ultralytics" in sys.modules else cv2.getNumThreads()]  # it sets 0
     if get_torch_threads := getattr(sys.modules.get("torch"), "get_num_threads", None):
         limits.append(get_torch_threads())
     elif (variable := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():

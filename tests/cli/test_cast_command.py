@@ -54,7 +54,19 @@ def test_readme_command_lights_the_example(tmp_path):
 def test_cast_replaces_only_its_own_results(cast):
     assert cast().exit_code == cast().exit_code == 0
     before = read_file_tree()
-    assert "helios did not write it" in assert_single_line_error(cast("scene -o scene"))
+    assert "not an unedited result" in assert_single_line_error(cast("scene -o scene"))
+    assert read_file_tree() == before
+
+
+@pytest.mark.parametrize("edited_directory", ["out", "scene"])
+def test_cast_keeps_a_retouched_result_and_the_result_of_another_image(cast, edited_directory):
+    cast("scene -o out")
+    path = Path(edited_directory, min(Path("out").glob("*.png")).name)
+    image = Image.open(path)
+    image.putpixel((0, 0), (1, 2, 3))
+    image.save(path, exif=image.getexif())
+    before = read_file_tree()
+    assert "not an unedited result" in assert_single_line_error(cast("scene -o out"))
     assert read_file_tree() == before
 
 

@@ -16,6 +16,7 @@ from helios.data.manifest import ManifestRow, write_manifest
 from helios.evaluation.robustness import evaluate_robustness
 from helios.evaluation.robustness.detection import FrameBoxes, build_coco, score_detections
 from helios.evaluation.robustness.sources import Renderer
+from helios.media.images import DecodedImage
 
 BOXES = {"car": [10, 10, 50, 50], "<b>person": [60, 20, 70, 40]}
 MIN_LEVELS = {"car": 60, "<b>person": 140}  # the gray level that `detect` needs for each
@@ -182,7 +183,7 @@ def test_renderer_relights_all_altitudes_in_one_sweep(model_directory, relighter
     sweeps, sweep = [], Relighter.sweep
     monkeypatch.setattr(Relighter, "sweep", lambda *args, **kwargs: sweeps.append(args[2]) or sweep(*args, **kwargs))
     renderer = Renderer(model_directory, torch.device("cpu"), None, 0)
-    assert np.array_equal(list(renderer.render(Path("a.png"), image, ["source", 30, -20])), expected)
+    assert np.array_equal(list(renderer.render(Path("a.png"), DecodedImage.of(image), ["source", 30, -20])), expected)
     assert sweeps == [[30, -20]]
 
 

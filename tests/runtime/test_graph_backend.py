@@ -24,12 +24,12 @@ pytestmark = pytest.mark.skipif(not session.import_onnxruntime(), reason="ONNX R
 
 @pytest.fixture(scope="module")
 def bundled():
-    return Relighter(device="cpu")
+    return Relighter(device="cpu", objects=False)
 
 
 @pytest.fixture(scope="module")
 def torch_relighter():
-    relighter = Relighter(device="cpu")
+    relighter = Relighter(device="cpu", objects=False)
     relighter.graph_backend = None
     return relighter
 
@@ -180,7 +180,7 @@ def test_edited_config_is_not_served_by_the_graphs(bundled, model_copy):
     record, image = json.loads((model_copy / "config.json").read_text()), load_example()
     record["model"]["sun"]["dial"] = {"20": [0.8] * 9, "-20": [0.3] * 9}
     (model_copy / "config.json").write_text(json.dumps(record))
-    assert np.abs(np.int16(Relighter(model_copy, "cpu")(image, -20)) - bundled(image, -20)).mean() > 2
+    assert np.abs(np.int16(Relighter(model_copy, "cpu", False)(image, -20)) - bundled(image, -20)).mean() > 2
 
 
 def test_other_weights_are_not_served_by_the_graphs(model_copy):
@@ -220,7 +220,7 @@ def test_relight_files_analyzes_each_frame_once_for_all_altitudes(bundled, tmp_p
     for name, image in images.items():
         Image.fromarray(image).save(tmp_path / f"{name}.png")
     monkeypatch.setattr(GraphBackend, "analyze_scene", lambda *x: calls.append(x) or analyze_scene(*x))
-    relight_files([tmp_path / f"{name}.png" for name in images], sun="-12,3,30", device="cpu")
+    relight_files([tmp_path / f"{name}.png" for name in images], sun="-12,3,30", device="cpu", objects="none")
     assert len(calls) == 2
     for (name, image), sun in product(images.items(), (-12, 3, 30)):
         assert np.array_equal(Image.open(tmp_path / f"{name}_sun{sun:+}.png"), bundled(image, sun))

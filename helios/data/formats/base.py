@@ -18,6 +18,7 @@ from helios.media.images import is_image
 
 PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)
 INVISIBLE = "invisible"
+SIGNAL_STATE_KEYS = ("trafficlightcolor", "trafficlightstate", "lightcolor", "lightstate", "state", "color", "colour")
 
 type Role = Literal["frame", "label"]
 
@@ -36,6 +37,8 @@ class LabeledObject(NamedTuple):
     box: Box
     is_ignored: bool = False  # a crowd, a difficult object or an ignore region
     is_invisible: bool = False  # flagged by an earlier relighting
+    state: str | None = None  # a traffic light's color, as the file spells it
+    track: str | None = None  # the object's id within `Record.track`
 
 
 @dataclass(slots=True)
@@ -272,6 +275,17 @@ def has_ignore_flag(attributes: Mapping[str, Any]) -> bool:
     """Return whether free-form `attributes` have the flag of any format for a crowd or an ignore region."""
     names = ("iscrowd", "is_crowd", "crowd", "IsGroupOf", "difficult", "ignore", "ignored")
     return any(has_flag(attributes, name) for name in names)
+
+
+def get_signal_state(attributes: Mapping[str, Any]) -> str | None:
+    """Return the value of the attribute that gives a traffic light's color, in any format's spelling."""
+    values = {re.sub("[^a-z]", "", str(key).lower()): value for key, value in attributes.items()}
+    return next((str(values[key]) for key in SIGNAL_STATE_KEYS if values.get(key) is not None), None)
+
+
+def get_track_id(fields: Mapping[str, Any], *keys: str) -> str | None:
+    """Return the first of `keys` in `fields` as text. -1 is no track."""
+    return next((str(fields[key]) for key in keys if fields.get(key) not in (None, -1, "-1")), None)
 
 
 def describe_error(error: Exception) -> str:

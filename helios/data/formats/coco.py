@@ -6,7 +6,19 @@ from copy import deepcopy
 from itertools import compress, count
 from typing import Any
 
-from helios.data.formats.base import INVISIBLE, Box, Format, IndexFile, LabeledObject, Record, Rewrite, Tree, Version
+from helios.data.formats.base import (
+    INVISIBLE,
+    Box,
+    Format,
+    IndexFile,
+    LabeledObject,
+    Record,
+    Rewrite,
+    Tree,
+    Version,
+    get_signal_state,
+    get_track_id,
+)
 from helios.data.formats.coco_tracks import TrackRenamer
 from helios.data.lighting import TIME_OF_DAY_FROM_BDD, TIME_OF_DAY_KEYS, TIME_OF_DAY_TO_BDD
 
@@ -41,7 +53,12 @@ class Coco(Format):
             return None
         left, top, width, height = map(float, item["bbox"])
         box = Box(str(item["category_id"]), left, top, left + width, top + height)
-        return LabeledObject(box, bool(item.get("iscrowd") or item.get("ignore")), bool(item.get(INVISIBLE)))
+        state = get_signal_state(attributes) if isinstance(attributes := item.get("attributes"), dict) else None
+        is_ignored, track = (
+            bool(item.get("iscrowd") or item.get("ignore")),
+            get_track_id(item, "track_id", "instance_id"),
+        )
+        return LabeledObject(box, is_ignored, bool(item.get(INVISIBLE)), state, track)
 
     def read(self, file: IndexFile, tree: Tree) -> list[Record] | None:
         images = file.json["images"] if file.has_keys("images") else None

@@ -16,6 +16,7 @@ from helios.data.formats.base import (
     Tree,
     Version,
     enclose_points,
+    get_signal_state,
     has_flag,
     has_ignore_flag,
 )
@@ -84,7 +85,9 @@ class Cvat(Format):
             return None
         attributes = {attribute.get("name", ""): attribute.text for attribute in item.iterfind("attribute")}
         box = enclose_points(item.attrib["label"], points)
-        return LabeledObject(box, has_ignore_flag(attributes), has_flag(attributes, INVISIBLE))
+        return LabeledObject(
+            box, has_ignore_flag(attributes), has_flag(attributes, INVISIBLE), get_signal_state(attributes)
+        )
 
     def read(self, file: IndexFile, tree: Tree) -> list[Record] | None:
         if not has_children(file, "image[@name]"):

@@ -15,6 +15,7 @@ from helios.data.formats.base import (
     Record,
     Rewrite,
     Tree,
+    get_signal_state,
     has_flag,
     has_ignore_flag,
 )
@@ -66,7 +67,9 @@ class FiftyOne(Format):
         if (label := item["label"]) is None:
             raise ValueError("its label is null")
         box = Box(f"{label:g}" if isinstance(label, float) else str(label), left, top, left + width, top + height)
-        return LabeledObject(box, has_ignore_flag(attributes), has_flag(attributes, INVISIBLE))
+        return LabeledObject(
+            box, has_ignore_flag(attributes), has_flag(attributes, INVISIBLE), get_signal_state(attributes)
+        )
 
     def get_invisible_flags(self, rewrite: Rewrite) -> dict[str, Any]:
         return {INVISIBLE: True} | ({"iscrowd": 1} if rewrite.ignore_invisible else {})

@@ -50,7 +50,8 @@ class Mot(Format):
         class_id = int(float(cells[7])) if len(cells) in (8, 9) else 1  # ten columns end in world coordinates
         category = names.get(str(max(class_id, 1) - 1), str(class_id))
         box = Box(category, left - 1, top - 1, left - 1 + width, top - 1 + height)  # pixels are numbered from 1
-        return LabeledObject(box, is_ignored=len(cells) > 6 and float(cells[6]) == 0)
+        track = None if float(cells[1]) < 0 else cells[1].strip()
+        return LabeledObject(box, is_ignored=len(cells) > 6 and float(cells[6]) == 0, track=track)
 
     def list_items(self, rows: list[str], path: Path) -> list[tuple[str, dict[str, str]]]:
         class_file = path.with_name("labels.txt")  # CVAT exports it

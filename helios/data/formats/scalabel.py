@@ -17,6 +17,8 @@ from helios.data.formats.base import (
     Role,
     Tree,
     Version,
+    get_signal_state,
+    get_track_id,
 )
 from helios.data.lighting import TIME_OF_DAY_FROM_BDD, TIME_OF_DAY_TO_BDD
 from helios.media.images import is_image
@@ -71,7 +73,8 @@ class Scalabel(Format):
         box = Box(str(item["category"]), *(float(item["box2d"][corner]) for corner in ("x1", "y1", "x2", "y2")))
         attributes = item.get("attributes") or {}
         is_ignored = box.category in IGNORED_CATEGORIES or any(map(attributes.get, ("crowd", "Crowd", "ignored")))
-        return LabeledObject(box, is_ignored, bool(attributes.get(INVISIBLE)))
+        state, track = get_signal_state(attributes), get_track_id(item, "id")
+        return LabeledObject(box, is_ignored, bool(attributes.get(INVISIBLE)), state, track)
 
     def read(self, file: IndexFile, tree: Tree) -> list[Record] | None:
         records = []

@@ -35,7 +35,7 @@ def orient_boxes(boxes: Iterable[Sequence[float]], decoded: DecodedImage) -> np.
 def pair_boxes(frame: LabeledFrame, decoded: DecodedImage, prediction: Prediction, classes: ClassIndices) -> FrameBoxes:
     """Return the true and the predicted boxes of the evaluated classes."""
     truth, ignored = list[list[float]](), list[list[float]]()
-    for (category, *corners), is_ignored, is_invisible in frame.objects or ():
+    for (category, *corners), is_ignored, is_invisible, *_ in frame.objects or ():
         label, (box,) = classes.dataset.get(category), orient_boxes([corners], decoded)
         if is_ignored and label is None:  # a region of no class, such as KITTI's DontCare, applies to all
             ignored += [[index, *box] for index in range(len(classes.names))]

@@ -130,9 +130,10 @@ def render_example(results: RobustnessResults, renderer: Renderer, failure: Fail
     """
     index, sun, before, after = failure
     path, images = results.paths[index], []
-    source, conditions = load_image(path).oriented_rgb, list[Condition]([SOURCE, sun])
+    decoded = load_image(path)
+    source, conditions = decoded.oriented_rgb, list[Condition]([SOURCE, sun])
     rows = np.flatnonzero(results.scores[SOURCE].detected[index]) if results.boxes else ()
-    for condition, image in zip(conditions, renderer.render(path, source, conditions), strict=True):
+    for condition, image in zip(conditions, renderer.render(path, decoded, conditions), strict=True):
         image.thumbnail(THUMBNAIL_SIZE, Image.Resampling.LANCZOS)
         for row in rows:
             color = "lime" if results.scores[condition].detected[index][row] else "red"

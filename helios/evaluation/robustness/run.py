@@ -80,7 +80,7 @@ def evaluate_robustness(
             raise HeliosError(f"{data} has no labeled night frames to score --predictions {REAL_NIGHT}=FILE on")
         paths = {condition: Path(path) for condition, path in predictor.items()}
         source = StoredPredictions(paths, dataset, classes or (), class_map or {})
-        renderer = Renderer(model, torch_device, None, seed, variety, reference)
+        renderer = Renderer(model, torch_device, None, seed, variety, reference, days, class_map, sun)
     else:
         if isinstance(predictor, str):
             predictor = load_predictor(predictor, torch_device, resize, classes)
@@ -89,7 +89,10 @@ def evaluate_robustness(
             predictor = Predictor(name, predictor, getattr(predictor, "classes", None))
         if not (classes := classes or predictor.classes):
             raise HeliosError(f"{predictor.name} does not name its classes: pass --classes")
-        name, renderer = predictor.name, Renderer(model, torch_device, camera, seed, variety, reference)
+        name, renderer = (
+            predictor.name,
+            Renderer(model, torch_device, camera, seed, variety, reference, days, class_map, sun),
+        )
         probe = load_image(days[0].row.image).oriented_rgb
         source = LivePredictions(predictor, classes, renderer, Path(out, "predictions"), probe)
     if not (altitudes := sorted({check_degrees("sun", float(altitude)) + 0 for altitude in sun}, reverse=True)):

@@ -96,6 +96,7 @@ class InferenceSettings(BaseConfig):
     color_detail: bool = False
     lamp_cores: bool = False
     signals: bool = False
+    objects: bool = False  # `Relighter` runs the object stage, in place of the two rules above
     keep_borders: bool = False
 
 

@@ -94,16 +94,17 @@ def test_albedo_edit_reaches_full_resolution_and_stays_in_mask(bundled, sun, col
 
 
 @pytest.mark.parametrize("lamp", [(255, 40, 30), (255, 150, 20), (40, 230, 170)], ids=["red", "amber", "green"])
-def test_small_traffic_light_glows_at_night_in_its_color(bundled, lamp):
+def test_signals_rule_makes_a_small_traffic_light_glow_in_its_color(lamp):
     street = Image.open(EXAMPLE_IMAGE)
     street.paste((30, 30, 30), (632, 80, 648, 120))
     street.paste(lamp, (637, 97, 643, 103))
-    relit = np.float32(bundled(street, -20))[97:103, 637:643].mean((0, 1))
+    relit = np.float32(Relighter("compact-0.2.0", "cpu")(street, -20))[97:103, 637:643].mean((0, 1))
     assert relit.max() > 150 and np.abs(relit / relit.max() - np.divide(lamp, max(lamp))).max() < 0.25
 
 
 def test_spots_on_signs_get_no_glow_and_no_lamp_core(monkeypatch):
     pipeline = HeliosPipeline(load_model("bundled")).requires_grad_(False)
+    pipeline.config = pipeline.config.model_copy(update={"signals": True, "lamp_cores": True})
     image = torch.full((1, 3, 288, 512), 0.3)
     image[..., 100:104, 200:204] = torch.tensor([1, 0.1, 0.1]).view(3, 1, 1)
 

@@ -1,6 +1,5 @@
 """Starting or resuming the palette stage or the casting stage."""
 
-import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -21,12 +20,12 @@ from helios.methods.lume.directory import resolve_model
 from helios.methods.lume.training.compact_objective import CompactObjective
 from helios.methods.lume.training.config import LumeTrainingConfig, Stage
 from helios.methods.lume.training.dataset import BatchDataset, list_scenes, select_sample_loader
-from helios.models.checkpoint import load_weights, read_tensors, write_tensors
+from helios.models.checkpoint import load_weights
 from helios.models.directory import CONFIG_NAME, WEIGHTS_NAME
 from helios.training.config import resolve_config_values
-from helios.training.optimizer import TrainingOptimizer
+from helios.training.resuming import fit_or_resume
 from helios.training.run import RunDirectory
-from helios.training.trainer import Trainer, build_accelerator, seed_batch
+from helios.training.trainer import seed_batch
 
 VALIDATION_BATCH_COUNT = 8
 
@@ -77,33 +76,18 @@ def train_phase(
 ) -> None:
     """Train `objective` from its saved state, if any. `splits` are the training and the validation scenes."""
     state_path = run.get_state_path(stage if name == stage else f"{stage}/{name}")
-    state = read_tensors(state_path, "run") if state_path.exists() else {"position": torch.tensor([0, 0])}
-    is_finished, start_step = state["position"].tolist()
-    if is_finished:
-        return
-    parameters = {key: x for key, x in objective.named_parameters() if x.requires_grad}
-    if start_step:
-        objective.load_state_dict({key: state[key] for key in parameters}, strict=False)
-    accelerator, settings = build_accelerator(config), getattr(config, stage)
-    budget_seconds = 60 * (config.minutes or math.inf) / len(list_phases(config, stage))
-    groups = [{"params": list(parameters.values()), "ema": True}]
-    optimizer = TrainingOptimizer(accelerator, settings, groups, start_step, budget_seconds)
-    optimizer.load_state_dict(state)
-    seed = [config.seed, zlib.crc32(name.encode())]
+    settings, seed = getattr(config, stage), [config.seed, zlib.crc32(name.encode())]
     load_sample = select_sample_loader(splits[0][0], name, config.model.size)
     dataset, validation = (BatchDataset(paths, load_sample, settings.batch_size, seed) for paths in splits)
 
-    def save_checkpoint() -> dict[str, float]:
-        with optimizer.use_ema_weights():
-            objective.save_pretrained(run.path)
-            scores = compute_validation_loss(objective, validation, accelerator)
-        position = torch.tensor([optimizer.progress == 1, optimizer.step_index])
-        write_tensors(state_path, parameters | optimizer.state_dict() | {"position": position}, "run")
-        return scores
+    def save_model(accelerator: Accelerator) -> dict[str, float]:
+        objective.save_pretrained(run.path)
+        return compute_validation_loss(objective, validation, accelerator)
 
-    Trainer(objective, dataset, optimizer, config, seed, state_path.parent).fit(save_checkpoint)
-    objective.zero_grad()
-    accelerator.free_memory()
+    groups = [{"params": [x for x in objective.parameters() if x.requires_grad], "ema": True}]
+    fit_or_resume(
+        objective, dataset, groups, settings, config, seed, state_path, save_model, len(list_phases(config, stage))
+    )
 
 
 def find_initial_weights(run: RunDirectory, stage: Stage, config: LumeTrainingConfig, init: str | None) -> Path | None:

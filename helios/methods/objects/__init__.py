@@ -1,0 +1,1 @@
+"""The object stage: it relights each vehicle, person, signal and sign after the scene model."""

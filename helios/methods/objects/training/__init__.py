@@ -1,0 +1,1 @@
+"""Training of the object network and of the bundled detector."""

@@ -324,9 +324,13 @@ class Relighter:
             build_request(rows, detect, check_class_map(class_map or {}), variety=variety, seed=seed, sequence=name)
             for rows, name in zip(broadcast_boxes(count_images(image), is_batch, boxes), sequences, strict=True)
         ]
-        finisher = FrameFinisher(self.object_stage, camera or None, options["lights"], options["headlamps"])
+        finisher = FrameFinisher(self.object_stage, camera or None, options["lights"])
         results = self.run_backend(image, suns, variation, albedo, options)
-        for recorded in finisher.finish_sweep(image, results, suns, requests):
+        if albedo is not None and self.object_stage:
+            pairs: Iterable = zip(results, self.run_backend(image, suns, variation, None, options), strict=True)
+        else:
+            pairs = ((relit, relit) for relit in results)
+        for recorded in finisher.finish_sweep(image, pairs, suns, requests):
             yield recorded if keep_mask is None else restore_kept_pixels(image, recorded, keep_mask)
 
     def run_backend(

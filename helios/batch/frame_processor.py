@@ -106,8 +106,7 @@ class FrameProcessor:
     def predict_edits(self, task: FrameTask, relit: np.ndarray) -> FrameEdits | None:
         if not (task.found and (stage := self.relighter.object_stage)):
             return None
-        headlamps = self.options["headlamps"] and not task.skips_headlamps
-        return stage.predict_edits(task.found, relit, task.altitude, self.options["lights"], headlamps, task.tracker)
+        return stage.predict_edits(task.found, relit, task.altitude, self.options["lights"], task.tracker)
 
     def finish_result(self, result: Result) -> Result:
         task, relit = result

@@ -172,7 +172,6 @@ class ObjectStage:
         relit: np.ndarray,
         altitude: float,
         lights: float = 1,
-        headlamps: bool = True,
         tracker: ObjectTracker | None = None,
     ) -> FrameEdits:
         """Return what to draw on `relit`, the scene model's result at `altitude`, from far to near."""
@@ -192,7 +191,7 @@ class ObjectStage:
         shade_weights = strengths * np.interp(altitude, SHADE_ALTITUDES, [1, 0])
         lamp_weights = strengths * lights * np.interp(altitude, LAMP_ALTITUDES, [1, 0]) ** 2 * (objects.states != OFF)
         maps *= shade_weights[:, None, None, None]
-        colors[:, 0] *= lights * headlamps
+        maps -= (1 - lights) * maps.clip(0)  # whatever is added is artificial light
         gaussians[..., 4:] *= lamp_weights[:, None, None]
         bounds = (find_content_bounds(found.thumbnail) * size).round()
         for index in objects.boxes[:, 3].argsort(kind="stable"):

@@ -93,7 +93,7 @@ def test_label_edits_decide_whether_an_invisible_box_is_hidden(relight, blacken_
     untouched, flagged, ignored = (
         load_objects(read_manifest(Path(name, "manifest.csv")))[0] for name in ("none", "flag", "ignore")
     )
-    assert [item[1:] for item in untouched] == [(False, False)] * 2
+    assert [(item.is_ignored, item.is_invisible) for item in untouched] == [(False, False)] * 2
     assert [item.is_ignored for item in flagged] == [False] * 2
     has_flags = write_dataset in (write_coco, write_scalabel, write_voc, write_labelme, write_cvat)
     has_flags |= write_dataset in (write_fiftyone_labels, write_fiftyone_samples)

@@ -131,9 +131,9 @@ def test_signal_in_a_video_stays_lit_through_a_missed_detection(relight, monkeyp
     for objects in ("bundled", "none"):
         relight(f"clip.mp4 -o {objects}.mp4 --objects {objects}")
         with av.open(f"{objects}.mp4") as clip:
-            peaks.append([x.to_ndarray(format="rgb24")[50:80, 200:212, 0].mean() for x in clip.decode(video=0)])
-    added = np.subtract(*peaks)
-    assert added.min() > 10 and added.min() > 0.85 * added.max()
+            peaks.append([x.to_ndarray(format="rgb24")[50:80, 200:212, 0].max() for x in clip.decode(video=0)])
+    added = np.subtract(*np.int16(peaks))
+    assert added.min() > 50 and added.min() > 0.85 * added.max()
 
 
 def test_robustness_lights_the_labeled_boxes(calls, tmp_path):

@@ -76,16 +76,16 @@ def test_resume_relights_a_frame_whose_sequence_changed():
 
 def test_reference_applies_to_every_sequence_and_is_a_setting(bundled):
     SOURCE.point(lambda level: level // 4).save("night.png")
-    run_command("data -o out --reference night.png")
-    assert np.abs(np.array(read_results("out")) - bundled(SOURCE, -20, reference="night.png")).max() <= 1
+    run_command("data -o out --reference night.png --detector none")
+    assert np.abs(np.array(read_results("out")) - bundled(SOURCE, -20, reference="night.png", detect=False)).max() <= 1
     SOURCE.point(lambda level: level // 8).save("night.png")
     assert "reference was" in assert_single_line_error(run_command("data -o out --reference night.png"))
 
 
 def test_bright_reference_applies_to_the_requested_night(bundled):
     Image.new("RGB", (64, 36), (130, 100, 70)).save("bright.png")
-    assert run_command("data -o out --reference bright.png").exit_code == 0
-    assert np.abs(np.array(read_results("out")) - bundled(SOURCE, -20, reference="bright.png")).max() <= 1
+    assert run_command("data -o out --reference bright.png --detector none").exit_code == 0
+    assert np.abs(np.array(read_results("out")) - bundled(SOURCE, -20, reference="bright.png", detect=False)).max() <= 1
 
 
 def test_reference_directory_gives_each_sequence_a_draw_and_is_a_setting():

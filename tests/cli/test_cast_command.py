@@ -36,7 +36,10 @@ def test_cast_writes_what_the_api_returns(cast, relighter, model):
     assert (
         cast(f"scene --model {model} -o out --sun -12 --ambient 0.5 --view *2 --maps").stdout == "wrote 1 view to out\n"
     )
-    assert read_file_tree("out").keys() == {"out/frame-000002.png", "out/maps/frame-000002.png"}
+    assert {name for name in read_file_tree("out") if ".helios" not in name} == {
+        "out/frame-000002.png",
+        "out/maps/frame-000002.png",
+    }
     scene_relighter = helios.SceneRelighter(helios.load_scene("scene", ["*2"]), model, relighter)
     expected = scene_relighter(helios.load_lights("lights.yaml"), -12, ambient=0.5)["frame-000002"]
     np.testing.assert_array_equal(Image.open("out/frame-000002.png"), expected)

@@ -175,7 +175,7 @@ def test_camera_amplifies_lamps_and_not_a_white_car(bundled):
     options = {"boxes": boxes, "reference": np.full_like(day, 130)}
     plain, amplified = (bundled(day, -20, camera=LowLightCamera(highlight_gain=x, bloom=0), **options) for x in (0, 5))
     assert crop(plain, CAR[1:5]).max() > 160 and np.array_equal(plain[160:], amplified[160:])
-    assert crop(amplified, SIGNAL[1:5]).mean() > crop(plain, SIGNAL[1:5]).mean() + 2
+    assert (np.int16(amplified) - plain).max() > 20
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_ablation_trains_and_loads(train_stage, palette_run, tmp_path, ablation)
         ("palette", ["--config=lume-paper"], "--set model.base="),
         ("palette", ["--data=absent"], "helios-data render absent"),
         ("palette", ["--init=absent"], "no Lume-Palette model at absent"),
-        ("palette", ["--critic=file"], "no discriminator"),
+        ("palette", ["--critic=file"], "only to albedo and relight"),
     ],
 )
 def test_bad_arguments_get_one_line_and_start_no_run(train_stage, tmp_path, stage, arguments, cause):

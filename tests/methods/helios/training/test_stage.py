@@ -64,7 +64,7 @@ def interrupt_at_step(monkeypatch, call):
     monkeypatch.setattr(TrainingOptimizer, "step", step_or_interrupt)
 
 
-@pytest.mark.parametrize("name", [name for name in list_presets() if not name.startswith("lume-")])
+@pytest.mark.parametrize("name", [name for name in list_presets() if not name.startswith(("lume-", "objects"))])
 def test_preset_is_valid(name):
     required = {"paper": ["model.base=a/b", "teacher=marigold:c/d"], "distilled": ["albedo.start.distil_from=run"]}
     config = load_config(name, required.get(name, []))

@@ -38,7 +38,7 @@ def fit_or_resume(
         return
     tensors: dict[str, torch.Tensor] = {key: x for key, x in loss_module.named_parameters() if x.requires_grad}
     for prefix, module in loss_module.named_modules():
-        if isinstance(module, nn.BatchNorm2d) and module.weight.requires_grad:
+        if isinstance(module, nn.BatchNorm2d) and any(x.requires_grad for x in module.parameters()):
             tensors |= dict(module.named_buffers(prefix))
     if start_step:
         loss_module.load_state_dict({key: state[key] for key in tensors}, strict=False)
